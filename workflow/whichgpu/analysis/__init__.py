@@ -1,0 +1,1 @@
+"""From records to answers: statistics, prices, cost, diagnosis, projections and figures."""

@@ -1,0 +1,40 @@
+"""The command line. A command's module imports what it needs only when it runs, so `--help` is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from whichgpu import __version__
+from whichgpu.errors import UserError
+
+app = typer.Typer(
+    help="Measure which GPU machine finishes your job cheapest, and whether the one you got is healthy.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"whichgpu {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="whichgpu")
+    except UserError as error:
+        print(f"whichgpu: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,26 @@
+"""Options that several commands share."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def positive(value: float | None) -> float | None:
+    """A typer callback that refuses zero, negative numbers, infinity and NaN."""
+    if value is not None and not (math.isfinite(value) and value > 0):
+        raise typer.BadParameter("it must be a positive number.")
+    return value
+
+
+DEFAULT_RESULTS = Path("results")
+
+Results = Annotated[Path, typer.Option("--results", metavar="DIR", help="The results folder.")]
+ConfigFile = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", help="The config, if not config/config.yaml.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
+Price = Annotated[
+    float | None, typer.Option("--price", metavar="P", callback=positive, help="The price of a GPU-hour.")
+]

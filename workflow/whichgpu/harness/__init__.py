@@ -1,0 +1,1 @@
+"""Starts processes and ranks, and owns the clock."""

@@ -1,0 +1,1 @@
+"""Active probes, and the rules that turn their evidence into a verdict."""

@@ -1,0 +1,36 @@
+"""The GPU catalogue: each variant's dense peak rates, matched by its exact reported name."""
+
+import csv
+from collections.abc import Iterable
+from pathlib import Path
+
+from pydantic import PositiveFloat, PositiveInt
+
+from whichgpu.model import Model
+
+
+class GpuSpec(Model):
+    """A variant's specification. Tensor rates are dense, and link rates add both directions."""
+
+    gpu: str
+    """Its id, such as h100-sxm."""
+    reported_name: str
+    """Exactly as nvidia-smi prints it."""
+    fp32_tflops: PositiveFloat | None = None
+    tf32_tflops: PositiveFloat | None = None
+    bf16_tflops: PositiveFloat | None = None
+    fp8_tflops: PositiveFloat | None = None
+    memory_gb_s: PositiveFloat | None = None
+    memory_gb: PositiveFloat | None = None
+    """As the vendor states it."""
+    pcie_gen: PositiveInt | None = None
+    nvlink_gb_s: PositiveFloat | None = None
+    watts: PositiveFloat | None = None
+    note: str | None = None
+
+
+def load_catalogue(extra: Iterable[GpuSpec] = ()) -> dict[str, GpuSpec]:
+    """The variants by id. Rows of `extra`, from the config, are added and win over the built-in ones."""
+    with Path(__file__).with_name("gpus.csv").open(encoding="utf-8") as file:
+        rows = [{key: value for key, value in row.items() if value} for row in csv.DictReader(file)]
+    return {spec.gpu: spec for spec in [*map(GpuSpec.model_validate, rows), *extra]}

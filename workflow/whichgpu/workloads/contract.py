@@ -1,0 +1,145 @@
+"""What a workload gives the harness. The workload supplies work, and the harness owns the clock."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from pydantic import JsonValue
+
+from whichgpu.model import Model
+from whichgpu.records import Check, Device, Scale
+
+Phase = Literal["data", "forward", "backward", "communication", "optimiser"]
+Mark = Callable[[Phase], AbstractContextManager[Any]]
+
+
+def unmarked(phase: Phase) -> AbstractContextManager[None]:
+    """The `Mark` of a step that nobody profiles."""
+    return nullcontext()
+
+
+class Unsupported(Exception):
+    """This machine can never run the case. The message says why."""
+
+
+class Parameters(Model):
+    """A workload's parameters. Their defaults are the full scale."""
+
+    HOW: ClassVar[frozenset[str]] = frozenset()
+    """Fields that say how the work is done and not what it is. The identity leaves them out."""
+    INPUT: ClassVar[frozenset[str]] = frozenset()
+    """Fields that say where the input comes from. The recipe leaves them out too."""
+
+    def work(self) -> dict[str, JsonValue]:
+        """What the identity is a hash of."""
+        return self.model_dump(mode="json", exclude=set(self.HOW))
+
+    def public(self) -> dict[str, JsonValue]:
+        """What a record stores. Override it to keep paths and secrets out."""
+        return self.model_dump(mode="json")
+
+    def refusal(self, gpus: int) -> str | None:
+        """Why this work can't be shared among that many ranks, if it can't."""
+        return None
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where one rank runs. For a torch workload the harness has set the device and the process group."""
+
+    device: Device
+    scale: Scale
+    scratch: Path
+    """A writable folder that lasts from one repeat to the next."""
+    threads: int = 1
+    """The CPUs that this rank may keep busy."""
+    rank: int = 0
+    ranks: int = 1
+    distributed: bool = False
+    """Use collectives. True with several ranks, and with one when that path is being tried out."""
+
+
+class Runner(ABC):
+    """One rank's share of a case. Building it is the set-up.
+
+    The harness then calls `compile` once, `step` to warm up, `step` in timed blocks that end in
+    `synchronize`, `marked_step` under a profiler if `splits`, then `check` and `close`. All ranks make
+    the same calls.
+    """
+
+    units_per_step: float
+    """Of all ranks together."""
+    flops_per_unit: float | None = None
+    exchanged_gb: float | None = None
+    warmup_steps: int = 1
+    """The fewest steps after `compile` before the clock starts."""
+    splits: bool = False
+
+    def __init__(self) -> None:
+        self.settings: dict[str, JsonValue] = {}
+        self.observed: dict[str, JsonValue] = {}
+        self.fallbacks: list[str] = []
+
+    def compile(self) -> None:  # noqa: B027
+        """Compile, tune and capture whatever the steps need."""
+
+    @abstractmethod
+    def step(self) -> None:
+        """Start one step. It may return before the device has finished."""
+
+    def marked_step(self, mark: Mark) -> None:
+        """One uncaptured step with each phase inside `mark(phase)`. Needed if `splits`."""
+        raise NotImplementedError
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Return once every step that was started has finished."""
+
+    @abstractmethod
+    def check(self) -> Check:
+        """Whether the steps so far gave the right answer."""
+
+    def peak_memory_gb(self) -> float | None:
+        """On the GPU."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Release graphs, threads and child processes."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A workload's description. Importing it must not import torch, CuPy, Numba or NumPy."""
+
+    name: str
+    title: str
+    version: int
+    """Raised by hand when the work changes, which makes older records outdated."""
+    unit: str
+    parameters: type[Parameters]
+    build: Callable[[Any, Context], Runner]
+    environment: Literal["base", "ising", "torch"]
+    """The kind of conda environment that it runs in."""
+    modules: tuple[str, ...] = ()
+    """What it imports from the `bench` extra on any device."""
+    gpu_modules: tuple[str, ...] = ()
+    """What it imports besides on a GPU."""
+    smoke: Mapping[str, JsonValue] = field(default_factory=dict)
+    """The parameters that differ at smoke scale."""
+    several_gpus: bool = False
+    repeat_s: float = 30
+    """Roughly how long one full-scale repeat takes, for the estimate before a run."""
+
+    def identity(self, parameters: Parameters) -> str:
+        return self._digest(parameters.work())
+
+    def recipe(self, parameters: Parameters) -> str:
+        return self._digest({k: v for k, v in parameters.work().items() if k not in parameters.INPUT})
+
+    def _digest(self, work: dict[str, JsonValue]) -> str:
+        text = json.dumps([self.name, self.version, work], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:12]

@@ -1,0 +1,62 @@
+"""One base-training step of Andrej Karpathy's nanochat, as it stood at commit c7ba252."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+
+from whichgpu.workloads.contract import Context, Parameters, Runner, Workload
+from whichgpu.workloads.nanochat.sizes import Sizes
+
+
+class NanochatParameters(Parameters):
+    HOW = frozenset({"device_batch", "attention"})
+
+    precision: Literal["bf16", "fp8"] = "bf16"
+    depth: PositiveInt = 26
+    sequence: int = Field(default=2048, gt=0, multiple_of=16)
+    vocab: int = Field(default=32768, gt=0, multiple_of=16)
+    step_tokens: PositiveInt = 524_288
+    """Tokens in one optimiser step, on every machine and GPU count."""
+    decay: NonNegativeFloat = 0.024
+    """Muon's weight decay."""
+    device_batch: PositiveInt = 16
+    """The most sequences that a GPU takes at once. Halved until it fits."""
+    attention: Literal["auto", "flex", "varlen", "masked"] = "auto"
+    """The kernel for layers with a short window."""
+
+    @model_validator(mode="after")
+    def _whole_sequences(self) -> "NanochatParameters":
+        if self.step_tokens % self.sequence:
+            raise ValueError(f"step_tokens must be a multiple of the sequence length, {self.sequence}")
+        return self
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(self.depth, self.sequence, self.vocab)
+
+    def refusal(self, gpus: int) -> str | None:
+        sequences = self.step_tokens // self.sequence
+        if sequences % gpus:
+            return f"{gpus} ranks can't divide a step of {sequences} sequences evenly"
+        return None
+
+
+def _build(parameters: NanochatParameters, context: Context) -> Runner:
+    from whichgpu.workloads.nanochat.runner import NanochatRunner
+
+    return NanochatRunner(parameters, context)
+
+
+WORKLOAD = Workload(
+    name="nanochat",
+    title="nanochat",
+    version=1,
+    unit="tokens",
+    parameters=NanochatParameters,
+    build=_build,
+    environment="torch",
+    modules=("torch", "numpy"),
+    smoke={"depth": 2, "sequence": 64, "vocab": 512, "step_tokens": 512, "device_batch": 4},
+    several_gpus=True,
+    repeat_s=55,
+)
