@@ -34,3 +34,15 @@ def load_catalogue(extra: Iterable[GpuSpec] = ()) -> dict[str, GpuSpec]:
     with Path(__file__).with_name("gpus.csv").open(encoding="utf-8") as file:
         rows = [{key: value for key, value in row.items() if value} for row in csv.DictReader(file)]
     return {spec.gpu: spec for spec in [*map(GpuSpec.model_validate, rows), *extra]}
+
+
+def find_spec(name: str | None, catalogue: dict[str, GpuSpec]) -> GpuSpec | None:
+    """The variant that reports exactly this name. Never a near match: an L40 is no L4."""
+    return next((spec for spec in reversed(catalogue.values()) if spec.reported_name == name), None)
+
+
+def variant_of(name: str | None, mig_profile: str | None, catalogue: dict[str, GpuSpec]) -> str | None:
+    """The catalogue id, or else the reported name. A MIG slice is a variant of its own."""
+    spec = find_spec(name, catalogue)
+    variant = spec.gpu if spec else name
+    return f"{variant}-mig-{mig_profile}" if variant and mig_profile else variant

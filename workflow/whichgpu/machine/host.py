@@ -1,0 +1,155 @@
+"""The computer around the GPUs, read from the kernel's files."""
+
+import os
+import platform
+import re
+import shutil
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+
+from whichgpu.machine.model import Host
+from whichgpu.machine.privacy import short_hash
+
+ROOT = Path("/")
+NVIDIA_VENDOR = "0x10de"
+
+
+def _read(path: Path | str) -> str:
+    """A kernel file's text; empty where this kernel or container has no such file."""
+    try:
+        return (ROOT / path).read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def _number(pattern: str, text: str) -> int | None:
+    match = re.search(pattern, text, re.MULTILINE)
+    return int(match[1]) if match else None
+
+
+def allowed_cpus() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def cpus_of_numa_node(node: int) -> set[int]:
+    """All the CPUs of a node, whether or not this process may use them. Empty where unknown."""
+    ranges = re.findall(r"(\d+)(?:-(\d+))?", _read(f"sys/devices/system/node/node{node}/cpulist"))
+    return {cpu for first, last in ranges for cpu in range(int(first), int(last or first) + 1)}
+
+
+def numa_nodes() -> list[int]:
+    """The nodes that have CPUs. GH200 also lists its GPUs' memory as nodes."""
+    nodes = (int(path.name[4:]) for path in (ROOT / "sys/devices/system/node").glob("node[0-9]*"))
+    return sorted(node for node in nodes if cpus_of_numa_node(node))
+
+
+def pci_address(text: str) -> str:
+    """As sysfs writes it: lower case, with a domain of 4 digits where NVML has 8."""
+    domain, _, rest = text.lower().partition(":")
+    return f"{domain.lstrip('0').zfill(4)}:{rest}"
+
+
+def numa_node_of(address: str) -> int | None:
+    """The kernel writes -1 where it does not know."""
+    return _number(r"^(\d+)$", _read(f"sys/bus/pci/devices/{address}/numa_node"))
+
+
+def has_nvidia_device() -> bool:
+    """Whether the PCI bus holds an NVIDIA GPU, which needs no driver to tell."""
+    return any(
+        _read(device / "vendor") == NVIDIA_VENDOR and _read(device / "class").startswith("0x03")
+        for device in (ROOT / "sys/bus/pci/devices").glob("*")
+    )
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """This process's cgroup and those above it, v1 or v2. A limit on any of them binds."""
+    for line in _read("proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            for mount in dict.fromkeys((controllers, controller if controllers else "")):
+                yield from (ROOT / "sys/fs/cgroup" / mount / each for each in (own, *own.parents))
+
+
+def _tightest_quota() -> tuple[float, Path] | None:
+    quotas = []
+    for group in _cgroups("cpu"):
+        v1 = f"{_read(group / 'cpu.cfs_quota_us')} {_read(group / 'cpu.cfs_period_us')}"
+        if match := re.fullmatch(r"(\d+) ([1-9]\d*)", _read(group / "cpu.max") or v1):
+            quotas.append((int(match[1]) / int(match[2]), group))
+    return min(quotas, default=None)
+
+
+def quota_cgroup() -> Path | None:
+    """The cgroup whose CPU quota binds this process, if any does."""
+    tightest = _tightest_quota()
+    return tightest[1] if tightest else None
+
+
+def cpu_throttled_s(group: Path) -> float | None:
+    """For how long a cgroup's quota has held it back so far."""
+    text = _read(group / "cpu.stat")
+    for key, seconds in (("throttled_usec", 1e-6), ("throttled_time", 1e-9)):
+        if (count := _number(rf"^{key} (\d+)", text)) is not None:
+            return count * seconds
+    return None
+
+
+def _memory_gb() -> float | None:
+    total_kib = _number(r"^MemTotal:\s+(\d+)", _read("proc/meminfo"))
+    if total_kib is None:
+        return None
+    names = ("memory.max", "memory.limit_in_bytes")
+    limits = [_number(r"^(\d+)$", _read(group / name)) for group in _cgroups("memory") for name in names]
+    return round(min([total_kib * 1024, *filter(None, limits)]) / 1e9, 2)
+
+
+def _free_gb(path: Path) -> float | None:
+    try:
+        usage = shutil.disk_usage(path)
+    except OSError:
+        return None
+    # A tmpfs mounted without a limit reports a size of zero.
+    return round(usage.free / 1e9, 3) if usage.total else None
+
+
+def read_host() -> Host:
+    cpuinfo = _read("proc/cpuinfo")
+    model = re.search(r"^model name\s*:\s*(.+)", cpuinfo, re.MULTILINE)
+    flags = re.search(r"^flags\s*:(.*)", cpuinfo, re.MULTILINE)
+    affinity = len(allowed_cpus())
+    tightest = _tightest_quota()
+    return Host(
+        name_hash=short_hash(socket.gethostname()),
+        cpu_model=model[1] if model else platform.machine() or None,
+        cpus_online=os.cpu_count(),
+        cpus_affinity=affinity,
+        cpu_quota=tightest[0] if tightest else None,
+        cpus_usable=min(affinity, tightest[0]) if tightest else affinity,
+        numa_nodes=len(numa_nodes()) or None,
+        memory_gb=_memory_gb(),
+        shm_gb=_free_gb(ROOT / "dev/shm"),
+        disk_free_gb=_free_gb(Path()),
+        kernel=platform.release(),
+        virtual="hypervisor" in flags[1].split() if flags else None,
+    )
+
+
+def own_processes() -> set[int]:
+    """This process and all its descendants."""
+    children: dict[int | None, list[int]] = {}
+    for path in (ROOT / "proc").glob("[0-9]*"):
+        parent = _number(r"^ \S (\d+)", _read(path / "stat").rpartition(")")[2])
+        children.setdefault(parent, []).append(int(path.name))
+    family = [os.getpid()]
+    for pid in family:
+        family.extend(children.pop(pid, []))
+    return set(family)
+
+
+def uses_cuda(pid: int) -> bool:
+    return "/dev/nvidia-uvm" in _read(f"proc/{pid}/maps")
