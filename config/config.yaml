@@ -9,6 +9,18 @@ cases:
   convnext-reference: {workload: convnext, job: imagenet, parameters: {scheme: reference}}
   convnext-tf32: {workload: convnext, job: imagenet, parameters: {scheme: tf32}}
   convnext-tuned: {workload: convnext, job: imagenet, parameters: {scheme: tuned}}
+  convnext-reference-files:
+    workload: convnext
+    job: imagenet
+    default: false
+    parameters: {scheme: reference, generated_files: 2048} # or folder: /data/imagenet/train
+    smoke: {generated_files: 32}
+  convnext-tuned-files:
+    workload: convnext
+    job: imagenet
+    default: false
+    parameters: {scheme: tuned, generated_files: 2048}
+    smoke: {generated_files: 32}
   nanochat-bf16: {workload: nanochat, job: nanochat, parameters: {precision: bf16}}
   nanochat-fp8: {workload: nanochat, job: nanochat, parameters: {precision: fp8}}
 

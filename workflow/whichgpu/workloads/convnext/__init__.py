@@ -2,18 +2,35 @@
 
 from typing import Literal
 
-from pydantic import PositiveInt
+from pydantic import Field, JsonValue, PositiveInt, model_validator
 
 from whichgpu.workloads.contract import Context, Parameters, Runner, Workload
 
 
 class ConvnextParameters(Parameters):
+    INPUT = frozenset({"folder", "generated_files"})
+
     scheme: Literal["reference", "tf32", "tuned"] = "tuned"
-    model: str = "convnext_base"
-    batch: PositiveInt = 64
+    # The pattern keeps out timm's hf-hub: names, which download.
+    model: str = Field(default="convnext_base", pattern=r"^(timm/)?\w[\w.]*$")
+    """A torchvision classifier, or else a timm model. `timm/NAME` takes timm's where both have the name."""
+    batch: PositiveInt = Field(default=64, le=65_535)
     """Images a step on each GPU."""
-    image_size: PositiveInt = 224
-    classes: PositiveInt = 1000
+    image_size: PositiveInt = Field(default=224, le=4096)
+    classes: int = Field(default=1000, ge=2, le=1_000_000)
+    folder: str | None = Field(default=None, min_length=1)
+    """Read this ImageNet-style folder, which holds one folder of images for each class."""
+    generated_files: PositiveInt | None = Field(default=None, le=100_000)
+    """Read this many generated JPEGs of ImageNet-like sizes."""
+
+    @model_validator(mode="after")
+    def _one_input(self) -> "ConvnextParameters":
+        if self.folder and self.generated_files:
+            raise ValueError("give folder or generated_files, not both")
+        return self
+
+    def public(self) -> dict[str, JsonValue]:
+        return {**super().public(), "folder": "(not recorded)" if self.folder else None}
 
 
 def _build(parameters: ConvnextParameters, context: Context) -> Runner:
@@ -30,7 +47,7 @@ WORKLOAD = Workload(
     parameters=ConvnextParameters,
     build=_build,
     environment="torch",
-    modules=("torch", "torchvision", "timm"),
-    smoke={"model": "convnext_tiny", "batch": 4, "image_size": 32, "classes": 10},
+    modules=("torch", "torchvision", "timm", "PIL"),
+    smoke={"model": "convnext_toy", "batch": 8, "image_size": 32, "classes": 10},
     several_gpus=True,
 )

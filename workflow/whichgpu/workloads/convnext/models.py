@@ -1,0 +1,50 @@
+"""Models by name, with random weights. Nothing is downloaded."""
+
+import torch
+import torchvision.models
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+from torchvision.models.convnext import CNBlockConfig, ConvNeXt
+
+from whichgpu.errors import UserError, suggest
+
+TOY = "convnext_toy"
+# Their side heads would get no gradient from a plain cross-entropy, which DDP refuses.
+WITH_SIDE_HEADS = ("googlenet", "inception_v3")
+
+
+def build_model(name: str, classes: int) -> tuple[nn.Module, str]:
+    """The model, and the library that it came from."""
+    if name == TOY:
+        stages = [CNBlockConfig(*stage) for stage in [(16, 32, 1), (32, 64, 1), (64, 128, 2), (128, None, 1)]]
+        return ConvNeXt(stages, stochastic_depth_prob=0.5, num_classes=classes), "torchvision"
+    classifiers = torchvision.models.list_models(torchvision.models)
+    if name in classifiers:
+        options = {"aux_logits": False, "init_weights": True} if name in WITH_SIDE_HEADS else {}
+        return torchvision.models.get_model(name, weights=None, num_classes=classes, **options), "torchvision"
+
+    import timm  # It takes seconds to import, and the default model does not need it.
+
+    name = name.removeprefix("timm/")
+    if not timm.is_model(name):
+        mend = suggest(name, classifiers + timm.list_models())
+        if len(mend) > 200:
+            mend = "torchvision.models.list_models() and timm.list_models() give the names."
+        raise UserError(f"Neither torchvision nor timm has a model '{name}'. {mend}")
+    # What follows a dot names pretrained weights.
+    return timm.create_model(name.partition(".")[0], pretrained=False, num_classes=classes), "timm"
+
+
+def training_flops(model: nn.Module, image: torch.Tensor) -> float:
+    """For one image. The backward pass counts as two forward ones: PyTorch overcounts grouped convolutions."""
+    model.eval()
+    try:
+        with FlopCounterMode(display=False) as counter:
+            model(image)
+    except (torch.OutOfMemoryError, torch.AcceleratorError):
+        raise
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise UserError(f"The model does not run with image_size {image.shape[-1]}: {error}") from error
+    finally:
+        model.train()
+    return 3.0 * counter.get_total_flops()
