@@ -1,18 +1,41 @@
 """Gibbs sampling of a Poisson-Ising image of counts, after Sherman Lo's benchmark."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
+from whichgpu.errors import require_extra
 from whichgpu.workloads.contract import Context, Parameters, Runner, Workload
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+MAX_RATE = 180
+"""The highest rate whose levels fit a byte."""
+MAX_SIZE = 16_384
+
+
+def sample(
+    rates: "ArrayLike", gamma: float, samples: int, thinning: int, seed: int = 0, device: str = "cpu"
+) -> "NDArray":
+    """Gibbs samples of a Poisson-Ising image, as a uint8 array (samples, height, width).
+
+    `rates` is an image of rates in (0, 180], of any shape up to the area of 16,384 × 16,384, and `gamma` >= 0
+    ties each pixel to its four neighbours. Sample i is the image after (i + 1) × `thinning` iterations, each
+    of which redraws one checkerboard colour. `device` is "cpu" or "cuda". Bad input raises a ValueError.
+    """
+    require_extra("bench", *WORKLOAD.modules, *(WORKLOAD.gpu_modules if device == "cuda" else ()))
+    from whichgpu.workloads.ising.sampling import collect
+
+    return collect(rates, gamma, samples, thinning, seed, device)
 
 
 class IsingParameters(Parameters):
     scheme: Literal["reference", "tuned"] = "tuned"
     """`reference` is the published program's way of sampling; `tuned` draws from the same distribution."""
-    size: PositiveInt = 2048
+    size: int = Field(default=2048, gt=0, le=MAX_SIZE)
     """The image's height and width."""
-    peak_rate: float = Field(default=0.9, gt=0, le=180)
+    peak_rate: float = Field(default=0.9, gt=0, le=MAX_RATE)
     gamma: NonNegativeFloat = 0.8
     thinning: PositiveInt = 500
     """Iterations between samples."""
