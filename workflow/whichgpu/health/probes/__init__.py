@@ -1,0 +1,1 @@
+"""The load probes. Only the worker processes import torch."""

@@ -1,0 +1,108 @@
+"""One worker process for each GPU. They start each probe together, and a deadline ends them together."""
+
+import contextlib
+import json
+import os
+import re
+import selectors
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from whichgpu.bundled import PACKAGE
+from whichgpu.health.model import ProbeStatus
+from whichgpu.machine.model import Gpu
+from whichgpu.machine.privacy import scrub
+
+# Appended, so that it can't shadow the environment's own packages.
+_BOOT = (
+    "import runpy, sys; sys.path.append(sys.argv.pop()); "
+    "runpy.run_module('whichgpu.health.probes.worker', run_name='__main__')"
+)
+WORKER = [sys.executable, "-c", _BOOT]
+
+
+class ProbeFailed(Exception):
+    def __init__(self, status: ProbeStatus, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Crew:
+    def __init__(self, gpus: list[Gpu], device: str, environment: dict[str, str]) -> None:
+        self._gpus = gpus
+        self._folder = tempfile.TemporaryDirectory(prefix="whichgpu-", ignore_cleanup_errors=True)
+        self._workers = [self._start(rank, device, environment) for rank in range(len(gpus))]
+
+    def _log(self, rank: int) -> Path:
+        return Path(self._folder.name) / f"{rank}.log"
+
+    def _start(self, rank: int, device: str, environment: dict[str, str]) -> subprocess.Popen[bytes]:
+        spec = {
+            "rank": rank,
+            "ranks": len(self._gpus),
+            "device": device,
+            "folder": self._folder.name,
+            "numa_node": self._gpus[rank].numa_node,
+        }
+        with self._log(rank).open("wb") as log:
+            return subprocess.Popen(
+                [*WORKER, json.dumps(spec), str(PACKAGE.parent)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+                cwd=self._folder.name,
+                env=environment,
+                start_new_session=True,
+            )
+
+    def ask(self, probe: str, deadline_s: float, first_only: bool = False) -> list[dict[str, Any]]:
+        """Each worker's answer. After ProbeFailed the crew is fit only to be dismissed."""
+        workers = self._workers[:1] if first_only else self._workers
+        deadline = time.monotonic() + deadline_s
+        lines = [b""] * len(workers)
+        with selectors.DefaultSelector() as waiting:
+            for rank, worker in enumerate(workers):
+                assert worker.stdin and worker.stdout
+                with contextlib.suppress(BrokenPipeError):
+                    worker.stdin.write(f"{probe}\n".encode())
+                waiting.register(worker.stdout, selectors.EVENT_READ, rank)
+            while waiting.get_map():
+                ready = waiting.select(max(0, deadline - time.monotonic()))
+                if not ready:
+                    late = ", ".join(str(self._gpus[key.data].index) for key in waiting.get_map().values())
+                    raise ProbeFailed("timeout", f"no answer for GPU {late} within {deadline_s:.0f} s")
+                for key, _ in ready:
+                    if not (data := os.read(key.fd, 2**16)):
+                        raise ProbeFailed("crashed", self._last_words(key.data))
+                    lines[key.data] += data
+                    if data.endswith(b"\n"):
+                        waiting.unregister(key.fileobj)
+        return [json.loads(line) for line in lines]
+
+    def _last_words(self, rank: int) -> str:
+        worker = self._workers[rank]
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            worker.wait(timeout=2)
+        errors = re.findall(r"\w*(?:Error|Exception): .*", self._log(rank).read_text(errors="replace"))
+        cause = scrub(errors[-1])[:300] if errors else f"exit status {worker.returncode}"
+        return f"GPU {self._gpus[rank].index}: {cause}"
+
+    def dismiss(self) -> None:
+        for worker in self._workers:
+            if worker.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(worker.pid, signal.SIGKILL)
+        deadline = time.monotonic() + 10
+        for worker in self._workers:
+            # A process that is stuck in the driver can't be killed, and must not hold up the verdict.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                worker.wait(timeout=max(0, deadline - time.monotonic()))
+            for pipe in filter(None, (worker.stdin, worker.stdout)):
+                pipe.close()
+        self._folder.cleanup()

@@ -1,0 +1,139 @@
+"""What the cards say of themselves."""
+
+from collections.abc import Iterator
+
+from whichgpu.health.healthy import SPECIFICATION
+from whichgpu.health.model import Finding, Severity
+from whichgpu.health.rules.subject import NVML_MANUAL, RULE_OF_THUMB, Subject, named
+
+# An H100 NVL may be set to 350 of its 400 W.
+LEAST_POWER_SHARE = 0.85
+# A hardware slowdown shows for an instant when clocks change, and a warm card touches its thermal limit.
+HARDWARE_SHARE_OF_READINGS = 0.1
+THERMAL_SHARE_OF_READINGS = 0.25
+MEMORY_MANUAL = "NVIDIA's guide to GPU memory errors"
+
+
+def _held_back(subject: Subject, reason: str, least_share: float) -> set[int]:
+    """The GPUs that showed `reason` in the fingerprint, or in that share of the readings under load."""
+    found = set(subject.where(lambda gpu: reason in (gpu.throttle_reasons or ())))
+    for gpu in subject.evidence.telemetry.gpus if subject.evidence.telemetry else ():
+        shown = [reason in reasons for reasons in gpu.throttle_reasons if reasons is not None]
+        if shown and sum(shown) >= least_share * len(shown):
+            found.add(gpu.index)
+    return found
+
+
+def slowdown(subject: Subject) -> Iterator[Finding]:
+    explained: set[int] = set()
+    for name, reason, what in (
+        ("power_brake", "hw_power_brake", "the server's power brake is on"),
+        ("hardware_thermal_slowdown", "hw_thermal", "the hardware is slowing down to survive the heat"),
+        ("hardware_slowdown", "hw_slowdown", "a hardware slowdown is active"),
+    ):
+        if indices := sorted(_held_back(subject, reason, HARDWARE_SHARE_OF_READINGS) - explained):
+            explained.update(indices)
+            yield Finding(
+                id=name,
+                severity="return",
+                message=f"{named(indices)}: {what}, which cuts the clocks to half or less.",
+                normal="never active; only the software power cap is normal under load",
+                source=NVML_MANUAL,
+                advice=subject.give_back,
+                gpus=indices,
+            )
+
+
+def heat(subject: Subject) -> Iterator[Finding]:
+    if indices := sorted(_held_back(subject, "sw_thermal", THERMAL_SHARE_OF_READINGS)):
+        yield Finding(
+            id="thermal_slowdown",
+            severity="fix",
+            message=f"{named(indices)}: the driver is lowering the clocks because of heat.",
+            normal="no thermal slowdown, even under load",
+            source=NVML_MANUAL,
+            advice=f"Ask {subject.owner} to see to the cooling, or for another machine.",
+            gpus=indices,
+        )
+
+
+def power_limit(subject: Subject) -> Iterator[Finding]:
+    groups: dict[tuple[float, float, str], list[int]] = {}
+    for gpu in subject.gpus:
+        spec = subject.spec(gpu)
+        # Some boards are built for less than the variant's most, so the card's own default comes first.
+        normal = gpu.default_power_limit_w or (spec and spec.watts)
+        if gpu.power_limit_w and normal and gpu.power_limit_w < LEAST_POWER_SHARE * normal:
+            source = "the card's own default" if gpu.default_power_limit_w else SPECIFICATION
+            groups.setdefault((gpu.power_limit_w, normal, source), []).append(gpu.index)
+    for (limit, normal, source), indices in groups.items():
+        yield Finding(
+            id="power_limit",
+            severity="fix",
+            message=f"{named(indices)}: the power limit is lowered to {limit:.0f} W.",
+            normal=f"{normal:.0f} W",
+            source=source,
+            advice=f"Raise it with `nvidia-smi -pl {normal:.0f}` as root, or ask {subject.owner} to.",
+            gpus=indices,
+        )
+
+
+def memory_errors(subject: Subject) -> Iterator[Finding]:
+    reset = f"Ask {subject.owner} to reset the GPU, then check again."
+    table: tuple[tuple[str, Severity, str, str], ...] = (
+        ("remap_failed", "return", "a faulty memory row could not be replaced", subject.give_back),
+        ("ecc_uncorrected", "return", "uncorrected memory errors since the driver loaded", subject.give_back),
+        ("remap_pending", "fix", "a faulty memory row is waiting to be replaced", reset),
+        ("remapped_rows", "note", "memory rows have been replaced by spares", "That is how a card heals."),
+    )
+    for field, severity, what, advice in table:
+        if indices := [gpu.index for gpu in subject.gpus if getattr(gpu, field)]:
+            yield Finding(
+                id=field,
+                severity=severity,
+                message=f"{named(indices)}: {what}.",
+                normal="none",
+                source=MEMORY_MANUAL,
+                advice=advice,
+                gpus=indices,
+            )
+
+
+def ecc_off(subject: Subject) -> Iterator[Finding]:
+    if indices := subject.where(lambda gpu: gpu.ecc_enabled is False and subject.spec(gpu)):
+        yield Finding(
+            id="ecc_off",
+            severity="note",
+            message=f"{named(indices)}: ECC is off, so memory errors go unnoticed.",
+            normal="on, for a data-centre card",
+            source=MEMORY_MANUAL,
+            advice=f"For a long job, ask {subject.owner} to turn it on.",
+            gpus=indices,
+        )
+
+
+def other_processes(subject: Subject) -> Iterator[Finding]:
+    busy = [gpu for gpu in subject.gpus if gpu.index in subject.busy]
+    if not busy and not subject.evidence.gpu_shared:
+        return
+    seen = "It appeared while the probes ran."
+    if busy:
+        first = busy[0]
+        readings = (
+            f"processes listed: {first.other_processes}" if first.other_processes else None,
+            None if first.utilisation_percent is None else f"utilisation: {first.utilisation_percent:.0f}%",
+            None if first.memory_used_gb is None else f"memory in use: {first.memory_used_gb:.1f} GB",
+        )
+        seen = f"GPU {first.index} showed {', '.join(filter(None, readings))}."
+    yield Finding(
+        id="other_process",
+        severity="fix",
+        message=f"Another process is using {named(subject.busy) if busy else 'a GPU'}. {seen}",
+        normal="no process, no utilisation and no memory in use",
+        source=RULE_OF_THUMB,
+        advice=f"Stop it and check again. If it is not yours, the GPU is shared: tell {subject.owner}.",
+        gpus=subject.busy,
+    )
+
+
+RULES = (slowdown, heat, power_limit, memory_errors, ecc_off, other_processes)

@@ -1,0 +1,69 @@
+"""What the rules look at."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from whichgpu.health.expectation import Expectation
+from whichgpu.health.model import Evidence
+from whichgpu.machine.catalogue import GpuSpec, find_spec
+from whichgpu.machine.model import Fingerprint, Gpu
+from whichgpu.machine.sharing import in_use
+
+RULE_OF_THUMB = "whichgpu's rule of thumb"
+NVML_MANUAL = "NVIDIA's NVML reference"
+
+
+@dataclass(frozen=True)
+class Subject:
+    fingerprint: Fingerprint
+    evidence: Evidence
+    catalogue: dict[str, GpuSpec]
+    expected: Expectation | None = None
+    on_cluster: bool = False
+
+    @property
+    def gpus(self) -> list[Gpu]:
+        return self.fingerprint.gpus
+
+    @property
+    def give_back(self) -> str:
+        """The advice for a fault that the user can't mend."""
+        if self.on_cluster:
+            return "Tell the cluster's administrator; the local log names the node."
+        return "Return the machine. `whichgpu check --output FILE` saves the evidence for a refund."
+
+    @property
+    def owner(self) -> str:
+        return "the cluster's administrator" if self.on_cluster else "the provider"
+
+    @property
+    def busy(self) -> list[int]:
+        """The GPUs that were in use before the probes began."""
+        return self.where(
+            lambda gpu: in_use(gpu.other_processes, gpu.utilisation_percent, gpu.memory_used_gb)
+        )
+
+    @property
+    def disturbed(self) -> bool:
+        """Whether other work may have spoiled the probes' rates, which then can't condemn a card."""
+        blocking = self.fingerprint.environment.get("CUDA_LAUNCH_BLOCKING", "0") != "0"
+        return bool(self.busy or self.evidence.gpu_shared or blocking)
+
+    @property
+    def board(self) -> GpuSpec | None:
+        """The variant to judge the links by: the one that was promised, else the one that all cards are."""
+        if self.expected:
+            return self.expected.spec
+        return self.spec(self.gpus[0]) if len({gpu.variant for gpu in self.gpus}) == 1 else None
+
+    def spec(self, gpu: Gpu) -> GpuSpec | None:
+        """None for a MIG slice too, which has only a part of its card's rates."""
+        return None if gpu.mig_enabled else find_spec(gpu.name, self.catalogue)
+
+    def where(self, test: Callable[[Gpu], object]) -> list[int]:
+        return [gpu.index for gpu in self.gpus if test(gpu)]
+
+
+def named(indices: Iterable[int]) -> str:
+    numbers = sorted(set(indices))
+    return f"GPU{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"

@@ -1,0 +1,121 @@
+"""The host and its software. Whatever is wrong here can be mended, so none of it is a reason to return."""
+
+import re
+from collections.abc import Iterator
+
+from whichgpu.health.model import Finding
+from whichgpu.health.probes.run import LEAST_SHM_GB
+from whichgpu.health.rules.subject import RULE_OF_THUMB, Subject
+
+LEAST_CPUS_A_GPU, AMPLE_CPUS_A_GPU = 2, 4
+LEAST_DISK_GB, AMPLE_DISK_GB = 1, 10
+# Settings that take a faster path away from NCCL, each with the values that do no harm.
+HARMLESS_NCCL = {
+    "NCCL_P2P_DISABLE": ("0",),
+    "NCCL_SHM_DISABLE": ("0",),
+    "NCCL_NVLS_ENABLE": ("1", "2"),
+    "NCCL_P2P_LEVEL": (),
+    "NCCL_ALGO": (),
+    "NCCL_PROTO": (),
+    "NCCL_MAX_NCHANNELS": (),
+    "NCCL_MAX_CTAS": (),
+}
+
+
+def stray_nccl_settings(subject: Subject) -> list[str]:
+    environment = subject.fingerprint.environment
+    return [name for name, fine in HARMLESS_NCCL.items() if environment.get(name, "") not in ("", *fine)]
+
+
+def settings(subject: Subject) -> Iterator[Finding]:
+    environment = subject.fingerprint.environment
+    if stray := stray_nccl_settings(subject):
+        yield Finding(
+            id="nccl_settings",
+            severity="fix" if len(subject.gpus) > 1 else "note",
+            message=f"{', '.join(f'{name}={environment[name]}' for name in stray)} restricts NCCL.",
+            normal="unset, so that NCCL picks the fastest path",
+            source="NCCL's manual",
+            advice=f"Run `unset {' '.join(stray)}`, unless you set it on purpose.",
+        )
+    if subject.gpus and environment.get("CUDA_LAUNCH_BLOCKING", "0") != "0":
+        yield Finding(
+            id="launch_blocking",
+            severity="fix",
+            message="CUDA_LAUNCH_BLOCKING is set, so the host waits for every kernel.",
+            normal="unset, except to debug",
+            source="CUDA's manual",
+            advice="Run `unset CUDA_LAUNCH_BLOCKING`.",
+        )
+
+
+def _cuda_of_torch(software: dict[str, str]) -> int | None:
+    """The major version, from torch's own tag or else from the cuDNN that it pulled in."""
+    if "torch" not in software:
+        return None
+    if tag := re.search(r"\+cu(\d\d)", software["torch"]):
+        return int(tag[1])
+    return next((major for major in (12, 13) if f"nvidia-cudnn-cu{major}" in software), None)
+
+
+def driver(subject: Subject) -> Iterator[Finding]:
+    fingerprint = subject.fingerprint
+    if not fingerprint.driver_cuda or any(probe.status == "ok" for probe in subject.evidence.probes):
+        return
+    supported, needed = int(fingerprint.driver_cuda.split(".")[0]), _cuda_of_torch(fingerprint.software)
+    if supported < (needed or 12):
+        against = f"the installed PyTorch needs CUDA {needed}" if needed else "whichgpu needs CUDA 12"
+        older_torch = "Install a PyTorch built for CUDA 12, or ask" if supported == 12 else "Ask"
+        yield Finding(
+            id="driver_too_old",
+            severity="fix",
+            message=f"Driver {fingerprint.driver} supports CUDA {fingerprint.driver_cuda}, but {against}.",
+            normal="driver 525 or later for CUDA 12, and 580 or later for CUDA 13",
+            source="CUDA's release notes",
+            advice=f"{older_torch} {subject.owner} for a newer driver.",
+        )
+
+
+def cpus(subject: Subject) -> Iterator[Finding]:
+    host, count = subject.fingerprint.host, len(subject.gpus)
+    if host.cpus_usable and host.cpus_usable < AMPLE_CPUS_A_GPU * count:
+        limit = "a cgroup quota" if host.cpu_quota == host.cpus_usable else "its affinity"
+        held = f"; {limit} holds it below the {host.cpus_online} that show"
+        yield Finding(
+            id="few_cpus",
+            severity="fix" if host.cpus_usable < LEAST_CPUS_A_GPU * count else "note",
+            message=f"This process may use {host.cpus_usable / count:.3g} CPUs for each GPU"
+            f"{held if (host.cpus_online or 0) > host.cpus_usable else ''}.",
+            normal=f"at least {LEAST_CPUS_A_GPU} to keep a GPU busy, and {AMPLE_CPUS_A_GPU} or more to load data",
+            source=RULE_OF_THUMB,
+            advice="Ask for more CPUs.",
+        )
+
+
+def shared_memory(subject: Subject) -> Iterator[Finding]:
+    shm_gb = subject.fingerprint.host.shm_gb
+    if subject.gpus and shm_gb is not None and shm_gb < LEAST_SHM_GB:
+        yield Finding(
+            id="small_shm",
+            severity="fix" if len(subject.gpus) > 1 else "note",
+            message=f"/dev/shm has {shm_gb * 1000:.0f} MB free: too little for NCCL or for data loaders.",
+            normal="1 GB or more",
+            source="NCCL's manual",
+            advice="Start the container with --shm-size=8g or --ipc=host.",
+        )
+
+
+def disk(subject: Subject) -> Iterator[Finding]:
+    free_gb = subject.fingerprint.host.disk_free_gb
+    if subject.gpus and free_gb is not None and free_gb < AMPLE_DISK_GB:
+        yield Finding(
+            id="little_disk",
+            severity="fix" if free_gb < LEAST_DISK_GB else "note",
+            message=f"This folder's disk has {free_gb:.1f} GB free.",
+            normal=f"{AMPLE_DISK_GB} GB or more, for PyTorch and compiler caches",
+            source=RULE_OF_THUMB,
+            advice="Free some space, or work on another disk.",
+        )
+
+
+RULES = (settings, driver, cpus, shared_memory, disk)

@@ -1,0 +1,30 @@
+"""From findings to a verdict."""
+
+from typing import get_args
+
+from whichgpu.config import Config
+from whichgpu.harness.provenance import in_slurm_job
+from whichgpu.health.expectation import parse_expectation
+from whichgpu.health.model import Evidence, Finding, Severity, Verdict
+from whichgpu.health.rules import RULES
+from whichgpu.health.rules.subject import Subject
+from whichgpu.machine.catalogue import load_catalogue
+from whichgpu.machine.model import Fingerprint
+
+
+def judge(fingerprint: Fingerprint, evidence: Evidence, config: Config) -> tuple[Verdict, list[Finding]]:
+    """The verdict that the gravest finding calls for, and the findings, gravest first."""
+    catalogue = load_catalogue(config.catalogue)
+    expected = parse_expectation(evidence.expect, catalogue) if evidence.expect else None
+    subject = Subject(fingerprint, evidence, catalogue, expected, in_slurm_job() and not evidence.pasted)
+    findings = [finding for rule in RULES for finding in rule(subject)]
+    findings.sort(key=lambda finding: get_args(Severity).index(finding.severity))
+    gravest = findings[0].severity if findings else "note"
+    return "keep" if gravest == "note" else gravest, findings
+
+
+def quick_verdict(
+    fingerprint: Fingerprint, config: Config, expect: str | None = None
+) -> tuple[Verdict, list[Finding]]:
+    """From the fingerprint alone. With no load probes it is at best "unknown"."""
+    return judge(fingerprint, Evidence(expect=expect), config)
