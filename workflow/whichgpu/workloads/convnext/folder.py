@@ -137,7 +137,9 @@ def list_files(root: Path, classes: int) -> list[tuple[str, int]]:
     except OSError as error:
         raise UserError(f"The case's folder can't be read on this machine: {error.strerror}.") from None
     if not files:
-        raise UserError("The case's folder has no images. It needs a folder for each class: CLASS/IMAGE.JPEG.")
+        raise UserError(
+            "The case's folder has no images. It needs a folder for each class: CLASS/IMAGE.JPEG."
+        )
     if len(files) > MOST_FILES:
         raise UserError(f"The case's folder has over {MOST_FILES:,} images. Name a part of it.")
     return files

@@ -37,10 +37,13 @@ def build_model(name: str, classes: int) -> tuple[nn.Module, str]:
 
 def training_flops(model: nn.Module, image: torch.Tensor) -> float:
     """For one image. The backward pass counts as two forward ones: PyTorch overcounts grouped convolutions."""
+    # Autograd nodes of the real weights would remember this stream, and could spoil a later capture.
+    weights = {name: weight.detach() for name, weight in model.named_parameters()}
     model.eval()
     try:
         with FlopCounterMode(display=False) as counter:
-            model(image)
+            # With no gradient wanted, attention takes a short cut that is not counted.
+            torch.func.functional_call(model, weights, image.clone().requires_grad_())
     except (torch.OutOfMemoryError, torch.AcceleratorError):
         raise
     except (RuntimeError, AssertionError, ValueError) as error:
