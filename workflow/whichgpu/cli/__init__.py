@@ -6,6 +6,9 @@ from typing import Annotated
 import typer
 
 from whichgpu import __version__
+from whichgpu.cli.discover import discover
+from whichgpu.cli.measure import measure
+from whichgpu.cli.run import CONTEXT, run
 from whichgpu.errors import UserError
 
 app = typer.Typer(
@@ -15,6 +18,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command(context_settings=CONTEXT)(run)
+app.command()(discover)
+app.command()(measure)
 
 
 def _print_version(wanted: bool) -> None:

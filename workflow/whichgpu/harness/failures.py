@@ -1,0 +1,97 @@
+"""Names what went wrong. Above all, it tells a full GPU from a full host."""
+
+import errno
+import re
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from whichgpu.errors import UserError
+from whichgpu.harness.messages import Failure, Order
+from whichgpu.harness.process import Ending
+from whichgpu.records import Cause
+from whichgpu.workloads.command.program import ProgramFailed
+from whichgpu.workloads.contract import Unsupported
+
+HOST_MEMORY = re.compile(
+    r"DefaultCPUAllocator|bad_alloc|Cannot allocate memory|\bMemoryError|_ArrayMemoryError|pinned memory"
+    r"|cuda(Host|MallocHost)"
+)
+GPU_MEMORY = re.compile(r"out of memory|OutOfMemoryError|_ALLOC_FAILED|cudaErrorMemoryAllocation", re.I)
+SLURM_ENDINGS: dict[Cause, Failure] = {
+    "time_limit": Failure(status="timeout", cause="time_limit", message="The job reached its time limit."),
+    "preempted": Failure(status="failed", cause="preempted", message="The job was preempted."),
+    "cancelled": Failure(status="failed", cause="cancelled", message="The job was cancelled."),
+}
+
+
+def of_exception(error: Exception, order: Order) -> Failure:
+    """An error inside a rank."""
+    if isinstance(error, Unsupported):
+        return Failure(status="unsupported", message=str(error))
+    if isinstance(error, ProgramFailed):
+        return _memory(error.output, str(error), order) or _crash(str(error))
+    text = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+    # Whatever concerns the user's program may quote its arguments.
+    message = type(error).__name__ if order.workload == "command" else text
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        return _crash(f"A disk is full. {message}")
+    return _memory(text, message, order) or _crash(message)
+
+
+def _memory(evidence: str, message: str, order: Order) -> Failure | None:
+    on_gpu = GPU_MEMORY.search(evidence)
+    if HOST_MEMORY.search(evidence) or (on_gpu and order.device == "cpu"):
+        return Failure(status="out_of_memory", cause="host_memory", message=f"Out of host memory. {message}")
+    if on_gpu:
+        return Failure(status="out_of_memory", cause="gpu_memory", message=f"Out of GPU memory. {message}")
+    return None
+
+
+def _crash(message: str) -> Failure:
+    return Failure(status="failed", cause="crash", message=message)
+
+
+def of_ending(ending: Ending, order: Order, log_end: str, oom_killed: bool) -> Failure:
+    """Why some rank did not get to its end. The others then fail too, so the first cause counts."""
+    failed = sorted((state for state in ending.states if state.failure), key=lambda state: state.ended or 0)
+    first = failed[0].failure if failed else None
+    killer = _fatal_signal(ending, order, log_end)
+    killed = killer == "SIGKILL" or (first and re.search("SIGKILL|Killed|status 137", first.message))
+    if oom_killed and killed:
+        message = "Out of host memory: the kernel killed a process."
+        return Failure(status="out_of_memory", cause="host_memory", message=message)
+    if first and not killer:
+        return first
+    stage = ending.states[0].stage
+    if ending.exit_status is None and not killer:
+        message = f"It was still {stage} at its deadline (timing.deadline_s is {order.deadline_s:g})."
+        return Failure(status="timeout", cause="deadline", message=message)
+    how = f"was killed by {killer}" if killer else f"ended with status {ending.exit_status}"
+    message = f"A process {how} while {stage}."
+    return (order.workload != "command" and _memory(log_end, message, order)) or _crash(message)
+
+
+def _fatal_signal(ending: Ending, order: Order, log_end: str) -> str | None:
+    number = (ending.exit_status or 0) - 128
+    # torchrun itself exits 1, and names the rank that died first.
+    if order.distributed and (died := re.search(r"failed \(exitcode: -(\d+)\)", log_end)):
+        number = int(died[1])
+    return signal.Signals(number).name if number in set(signal.Signals) else None
+
+
+def oom_kills(proc: Path = Path("/proc"), cgroups: Path = Path("/sys/fs/cgroup")) -> int:
+    """How many processes the kernel has killed for memory: in our cgroup, or else on the whole computer."""
+    counters = []
+    with suppress(OSError):
+        for line in (proc / "self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if "memory" in controllers.split(","):
+                counters.append(cgroups / f"memory{path}" / "memory.oom_control")
+            elif not controllers:
+                counters.append(cgroups / path.lstrip("/") / "memory.events")
+    for counter in (*counters, proc / "vmstat"):
+        with suppress(OSError):
+            if count := re.search(r"^oom_kill (\d+)", counter.read_text(), re.M):
+                return int(count[1])
+    return 0

@@ -1,0 +1,98 @@
+"""What the measuring process and its ranks tell each other, as files in a folder of their own."""
+
+from pathlib import Path
+
+from pydantic import Field, JsonValue
+
+from whichgpu.model import Model
+from whichgpu.records import Cause, Check, Device, Rank, Scale, Split, Status
+
+
+class Seat(Model):
+    """Where one rank runs."""
+
+    threads: int
+    gpu_index: int | None = None
+    numa_node: int | None = None
+    cpus: list[int] | None = None
+    """To pin it to."""
+
+
+class Order(Model):
+    """One repeat."""
+
+    workload: str
+    parameters: dict[str, JsonValue]
+    device: Device
+    scale: Scale
+    scratch: Path
+    seats: list[Seat]
+    distributed: bool
+    seconds: float
+    deadline_s: float
+    split_long_steps: bool
+    trace: Path | None = None
+    """The start of the names of the ranks' profiles."""
+
+
+class Block(Model):
+    """Timed steps. The clock is `time.monotonic()`, which all processes of a computer share."""
+
+    start: float
+    seconds: float
+    steps: int
+
+
+class Failure(Model):
+    status: Status
+    cause: Cause | None = None
+    message: str
+
+
+class Measurement(Model):
+    """One rank's figures. Those named like a record's fields mean the same."""
+
+    setup_s: float
+    compile_s: float
+    warmup_s: float
+    blocks: list[Block]
+    units_per_step: float
+    check: Check
+    rank: Rank
+    peak_memory_gb: float | None
+    peak_host_memory_gb: float
+    flops_per_unit: float | None
+    exchanged_gb: float | None
+    settings: dict[str, JsonValue]
+    observed: dict[str, JsonValue]
+    fallbacks: list[str]
+    software: dict[str, str] = Field(default_factory=dict)
+
+
+class State(Model):
+    """How far a rank has come. It is saved at each stage, so a late crash or hang loses nothing."""
+
+    stage: str = "starting"
+    measurement: Measurement | None = None
+    split: Split | None = None
+    failure: Failure | None = None
+    """With a measurement, it is only the split that failed."""
+    ended: float | None = None
+    """When it had nothing more to tell."""
+
+
+def order_path(folder: Path) -> Path:
+    return folder / "order.json"
+
+
+def save_state(folder: Path, rank: int, state: State) -> None:
+    temporary = folder / f"{rank}.tmp"
+    temporary.write_text(state.model_dump_json(), encoding="utf-8")
+    temporary.replace(folder / f"{rank}.json")
+
+
+def load_state(folder: Path, rank: int) -> State:
+    try:
+        return State.model_validate_json((folder / f"{rank}.json").read_bytes())
+    except FileNotFoundError:
+        return State()

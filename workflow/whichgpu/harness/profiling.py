@@ -1,0 +1,79 @@
+"""Takes the split of a step, from uncaptured steps after the timed blocks."""
+
+import gc
+import re
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from torch.autograd import DeviceType
+from torch.autograd.profiler import profile, record_function
+
+from whichgpu.harness.clock import Slowest
+from whichgpu.harness.split import Kernel, Span, divide, innermost, on_gpu
+from whichgpu.records import Split
+from whichgpu.workloads.contract import Context, Phase, Runner, unmarked
+
+PROFILED_S = 0.2
+MAX_STEPS = 5
+CUDA_CALL = re.compile(r"cu(da)?[A-Z]")
+
+
+def take_split(
+    runner: Runner, context: Context, step_s: float, rehearse: bool, slowest: Slowest, trace: Path | None
+) -> Split:
+    """One rank's mean step. `rehearse` first runs a step that pays for whatever happens only once."""
+    steps = max(1, min(MAX_STEPS, round(PROFILED_S / step_s)))
+    cuda = context.device == "cuda"
+    marks: list[Span] = []
+
+    @contextmanager
+    def mark(phase: Phase) -> Iterator[None]:
+        start_ns = time.time_ns()  # The profiler's events are on this clock too.
+        with record_function(phase) if trace else nullcontext():
+            yield
+        marks.append(Span(start_ns, time.time_ns(), phase))
+
+    with ExitStack() as stack:
+        gc.disable()
+        stack.callback(gc.enable)
+        if cuda or trace:
+            # Recording the host's operators slows it, which would show as idle time. Only a trace needs them.
+            profiler = profile(use_device="cuda" if cuda else None, use_cpu=bool(trace), use_kineto=True)
+            stack.enter_context(profiler)
+        if rehearse:
+            runner.marked_step(unmarked)
+        runner.synchronize()
+        slowest(0)
+        start_ns = time.time_ns()
+        for _ in range(steps):
+            runner.marked_step(mark)
+        runner.synchronize()
+        end_ns = time.time_ns()
+    if trace:
+        trace.parent.mkdir(parents=True, exist_ok=True)
+        profiler.kineto_results.save(f"{trace}.rank{context.rank}.json")
+    if not cuda:
+        return divide(innermost(marks), start_ns, end_ns, steps, context.rank)
+    kernels, launched_ns = gpu_work(profiler.kineto_results.events(), start_ns)
+    if not any(kernel.start_ns < end_ns for kernel in kernels):
+        raise RuntimeError("the profiler saw no GPU work, so CUPTI may be missing or in use")
+    return divide(on_gpu(kernels, launched_ns, marks), start_ns, end_ns, steps, context.rank)
+
+
+def gpu_work(events: Iterable[Any], since_ns: int) -> tuple[list[Kernel], dict[int, int]]:
+    """The kernels and their launch times, from raw events: PyTorch's tree of them is far slower to build."""
+    kernels, launched_ns = [], {}
+    for event in events:
+        start_ns = event.start_ns()
+        if start_ns < since_ns or event.is_user_annotation():
+            continue
+        name, correlation = event.name(), event.correlation_id()
+        if event.device_type() == DeviceType.CUDA:
+            end_ns = start_ns + event.duration_ns()
+            kernels.append(Kernel(start_ns, end_ns, name, event.device_resource_id(), correlation))
+        elif CUDA_CALL.match(name):  # Operators number their own correlation ids, which would collide.
+            launched_ns[correlation] = start_ns
+    return kernels, launched_ns

@@ -1,0 +1,177 @@
+"""One rank of one repeat, in a process of its own: `python -m whichgpu.harness.rank FOLDER`."""
+
+import faulthandler
+import json
+import os
+import resource
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from whichgpu.harness import clock, failures
+from whichgpu.harness.environment import THREAD_COUNTS
+from whichgpu.harness.guard import die_with_parent
+from whichgpu.harness.messages import Block, Measurement, Order, State, order_path, save_state
+from whichgpu.records import Check, Rank
+from whichgpu.workloads import registry
+from whichgpu.workloads.command.runner import StepReader
+from whichgpu.workloads.contract import Context, Runner
+
+# Profiling a step longer than this on every repeat would cost more than it tells.
+LONG_STEP_S = 1
+
+
+class RankProcess:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.order = order = Order.model_validate_json(order_path(folder).read_bytes())
+        number = int(os.environ["RANK"]) if order.distributed else 0
+        self.seat = order.seats[number]
+        self.workload = registry()[order.workload]
+        self.context = Context(
+            order.device,
+            order.scale,
+            order.scratch,
+            self.seat.threads,
+            number,
+            len(order.seats),
+            order.distributed,
+        )
+        self.state = State()
+        self.slowest: clock.Slowest = lambda seconds: seconds
+        self.teardown: list[Callable[[], None]] = []
+
+    def run(self) -> int:
+        try:
+            runner, measurement = self._measure()
+            self.state.measurement = measurement
+            self._reach("splitting the step")
+            self._split(runner, measurement.blocks)
+        except Exception as error:
+            traceback.print_exc()
+            self.state.failure = failures.of_exception(error, self.order)
+        self.state.ended = time.monotonic()
+        self._reach("ending")
+        if self.state.failure:
+            return 1  # At once, since the other ranks may be waiting in a collective.
+        # The runner closes first: a graph that holds NCCL work would hang the group's teardown.
+        for close in reversed(self.teardown):
+            close()
+        return 0
+
+    def _reach(self, stage: str) -> float:
+        self.state.stage = stage
+        save_state(self.folder, self.context.rank, self.state)
+        return time.monotonic()
+
+    def _take_seat(self) -> dict[str, str]:
+        """Threads inherit the pinning and libraries read the counts as they load, so this comes first."""
+        if self.seat.cpus:
+            os.sched_setaffinity(0, self.seat.cpus)
+        os.environ.update(dict.fromkeys(THREAD_COUNTS, str(self.seat.threads)))
+        if self.workload.environment != "torch":
+            return {}
+        from whichgpu.harness import group
+
+        group.join(self.context, self.folder, self.order.deadline_s)
+        self.slowest = group.slowest
+        self.teardown.append(group.leave)
+        return group.libraries(self.context)
+
+    def _measure(self) -> tuple[Runner, Measurement]:
+        start = self._reach("setting up")
+        software = self._take_seat()
+        parameters = self.workload.parameters.model_validate(self.order.parameters)
+        runner = self.workload.build(parameters, self.context)
+        self.teardown.append(runner.close)
+        runner.synchronize()
+        built = self._reach("compiling")
+        runner.compile()
+        runner.synchronize()
+        compiled = self._reach("warming up")
+        rank = Rank(
+            rank=self.context.rank,
+            gpu_index=self.seat.gpu_index,
+            numa_node=self.seat.numa_node,
+            cpus=len(os.sched_getaffinity(0)),
+            threads=self.seat.threads,
+        )
+        blocks = self._time(runner, rank)
+        peak_memory_gb = runner.peak_memory_gb()
+        self._reach("checking")
+        check = _check(runner)
+        return runner, Measurement(
+            setup_s=built - start,
+            compile_s=compiled - built,
+            warmup_s=max(0, blocks[0].start - compiled),
+            blocks=blocks,
+            units_per_step=runner.units_per_step,
+            check=check,
+            rank=rank,
+            peak_memory_gb=peak_memory_gb,
+            peak_host_memory_gb=_peak_host_memory_gb(),
+            flops_per_unit=runner.flops_per_unit,
+            exchanged_gb=runner.exchanged_gb,
+            settings=_finite(runner.settings),
+            observed=_finite(runner.observed),
+            fallbacks=runner.fallbacks,
+            software=software,
+        )
+
+    def _time(self, runner: Runner, rank: Rank) -> list[Block]:
+        seconds = self.order.seconds
+        if isinstance(runner, StepReader):
+            self._reach("reading its steps")
+            return clock.blocks_of(*runner.read_steps(seconds), seconds)
+        step_s = clock.warm_up(runner, seconds, self.slowest)
+        self._reach("timing")
+        with clock.count_cpu(rank):
+            return clock.time_blocks(runner, seconds, step_s, self.slowest)
+
+    def _split(self, runner: Runner, blocks: list[Block]) -> None:
+        step_s = blocks[-1].seconds / blocks[-1].steps
+        long = step_s > LONG_STEP_S
+        if not runner.splits or (long and not self.order.split_long_steps):
+            return
+        from whichgpu.harness.profiling import take_split
+
+        self.state.split = take_split(runner, self.context, step_s, not long, self.slowest, self.order.trace)
+
+
+def _check(runner: Runner) -> Check:
+    try:
+        return runner.check()
+    except ValidationError as error:
+        if all(each["type"] != "finite_number" for each in error.errors()):
+            raise
+        names = ", ".join(f"{each['loc'][-1]} is {each['input']}" for each in error.errors())
+        return Check(passed=False, detail=f"The result is not a finite number: {names}.")
+
+
+def _finite(values: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no NaN or infinity, so they become null."""
+    return json.loads(json.dumps(values), parse_constant=lambda _: None)
+
+
+def _peak_host_memory_gb() -> float:
+    who = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    return max(resource.getrusage(each).ru_maxrss for each in who) * 1024 / 1e9
+
+
+def main() -> None:
+    die_with_parent()
+    faulthandler.enable()
+    status = RankProcess(Path(sys.argv[1])).run()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # An orderly exit waits seconds for compile workers and CUDA. The guard ends what is left.
+    os._exit(status)
+
+
+if __name__ == "__main__":
+    main()

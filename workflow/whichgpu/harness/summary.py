@@ -1,0 +1,124 @@
+"""What `whichgpu measure` says of a set: its rate, what the job would take, and how that compares."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import Field
+
+from whichgpu.analysis import readings
+from whichgpu.analysis.reference import Comparable, comparable
+from whichgpu.harness.measure import OpenSet
+from whichgpu.model import Model
+from whichgpu.records import Cause, Record, Scale, Status
+
+
+class Summary(Model):
+    """One entry of `measure --json`."""
+
+    machine: str
+    gpu: str | None
+    gpus: int
+    case: str
+    scale: Scale
+    set_id: str
+    status: Status
+    cause: Cause | None
+    message: str | None
+    repeats: int
+    unit: str
+    currency: str
+    rate: float | None = None
+    rate_interval: tuple[float, float | None] | None = None
+    """95%. The upper end is unknown where the repeats differ too much to bound it."""
+    step_ms: float | None = None
+    timed_s: float | None = None
+    job: str | None = None
+    hours: float | None = None
+    cost: float | None = None
+    reference: Comparable | None = None
+    notes: list[str] = Field(default_factory=list)
+    diagnosis: list[str] = Field(default_factory=list)
+    traces: list[Path] = Field(default_factory=list)
+
+
+def summarise(opened: OpenSet, price: float | None) -> Summary:
+    config, last, good = opened.config, opened.records[-1], opened.good
+    summary = Summary(
+        **opened.key._asdict(),
+        gpu=readings.hardware(last),
+        set_id=opened.id,
+        status=last.status,
+        cause=last.cause,
+        message=last.message,
+        repeats=len(good),
+        unit=last.unit,
+        currency=config.prices.currency,
+    )
+    if last.status != "ok":
+        return summary
+    summary.rate = rate = readings.rate(good)
+    summary.step_ms, summary.timed_s = readings.step_ms(good), readings.timed_s(good)
+    job = config.jobs.get(config.cases[last.case].job or "")
+    if job and (amount := job.amount if last.scale == "full" else job.smoke_amount):
+        summary.job = job.title if last.scale == "full" else f"a toy job of {amount:,.0f} {last.unit}"
+        summary.hours = amount / rate / 3600
+        summary.cost = price and summary.hours * price * last.gpus
+    summary.reference = comparable(summary.gpu, last.gpus, last.identity)
+    summary.notes = list(dict.fromkeys(note for record in good for note in _notes(record)))
+    summary.traces = [path for record in good for path in opened.traces(record.attempt)]
+    return summary
+
+
+def _notes(record: Record) -> Iterator[str]:
+    yield from record.fallbacks
+    if record.gpu_shared:
+        yield "Another process used the GPU."
+    if any(sample.throttled for sample in record.samples):
+        yield "The GPU was throttled by heat or a hardware slowdown."
+
+
+def _number(value: float) -> str:
+    if value >= 1e9:
+        return f"{value / 1e9:,.4g} billion"
+    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+
+
+def _duration(hours: float) -> str:
+    seconds = hours * 3600
+    return (
+        f"{seconds:.3g} s" if seconds < 120 else f"{seconds / 60:.3g} min" if hours < 2 else f"{hours:,.1f} h"
+    )
+
+
+def describe_repeat(record: Record) -> str:
+    outcome = (
+        f"{_number(readings.rate([record]))} {record.unit}/s" if record.status == "ok" else record.status
+    )
+    return f"{outcome}, in {record.process_s:.0f} s"
+
+
+def as_lines(summary: Summary) -> Iterator[str]:
+    s = summary
+    title = f"{s.case} on {s.machine} × {s.gpus}" + " (smoke scale)" * (s.scale == "smoke")
+    if s.rate is None:
+        yield f"{title}: {s.status}. {s.message}"
+        return
+    spread = "one repeat, so no interval"
+    if s.rate_interval:
+        low, high = s.rate_interval
+        ends = f"{_number(low)} to {_number(high)}" if high else f"above {_number(low)}"
+        spread = f"95%: {ends}, from {s.repeats} repeats"
+    yield f"{title}: {_number(s.rate)} {s.unit}/s ({spread})"
+    yield f"  {_number(s.step_ms or 0)} ms a step, timed for {s.timed_s:.1f} s"
+    if s.hours:
+        money = f"{s.cost:,.2f}" if (s.cost or 0) >= 0.1 else f"{s.cost or 0:.2g}"
+        yield f"  To finish {s.job}: {_duration(s.hours)}" + (f", {money} {s.currency}" if s.cost else "")
+    if other := s.reference:
+        step = f", {_number(other.step_ms)} ms a step" if other.step_ms else ""
+        yield (
+            f"  That is {s.rate / other.rate:.0%} of the {other.origin} figure for {s.gpus} × {s.gpu}: "
+            f"{_number(other.rate)} {s.unit}/s{step} ({other.source})"
+        )
+    yield from (f"  Note: {note}" for note in s.notes)
+    yield from (f"  Why it was slow: {line}" for line in s.diagnosis)
+    yield from (f"  Profile for Perfetto: {path}" for path in s.traces)

@@ -1,0 +1,17 @@
+"""The user's own program: any argument list, timed by the step times that it prints or by the wall clock."""
+
+from whichgpu.workloads.command.parameters import CommandParameters
+from whichgpu.workloads.command.runner import build
+from whichgpu.workloads.contract import Workload
+
+WORKLOAD = Workload(
+    name="command",
+    title="Your own program",
+    version=1,
+    unit="steps",
+    parameters=CommandParameters,
+    build=build,
+    environment="base",
+    several_gpus=True,
+    repeat_s=60,
+)
