@@ -21,8 +21,8 @@ class NanochatParameters(Parameters):
     """Muon's weight decay."""
     device_batch: PositiveInt = 16
     """The most sequences that a GPU takes at once. Halved until it fits."""
-    attention: Literal["auto", "flex", "varlen", "masked"] = "auto"
-    """The kernel for layers with a short window."""
+    attention: Literal["auto", "cudnn", "flash", "masked"] = "auto"
+    """The first attention kernel to try."""
 
     @model_validator(mode="after")
     def _whole_sequences(self) -> "NanochatParameters":
@@ -58,5 +58,5 @@ WORKLOAD = Workload(
     modules=("torch", "numpy"),
     smoke={"depth": 2, "sequence": 64, "vocab": 512, "step_tokens": 512, "device_batch": 4},
     several_gpus=True,
-    repeat_s=55,
+    repeat_s=40,
 )

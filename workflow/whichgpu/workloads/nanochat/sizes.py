@@ -1,9 +1,14 @@
 """nanochat's dimensions and counts, which all follow from its depth. Needs no torch."""
 
+import math
 from dataclasses import dataclass
 
 HEAD_SIZE = 128
 GATE_CHANNELS = 32
+
+
+def padded(count: int, ranks: int) -> int:
+    return count + -count % ranks
 
 
 @dataclass(frozen=True)
@@ -51,8 +56,43 @@ class Sizes:
 
     @property
     def parameter_bytes(self) -> int:
-        """On a GPU. Gradients take as much."""
+        """On a GPU."""
         return 4 * self.parameters - 2 * self.table_parameters
+
+    @property
+    def stacks(self) -> dict[str, tuple[int, ...]]:
+        """The shapes that the weights are stored in. Ranks share each along its first axis."""
+        width = self.width
+        return {
+            "head": (self.vocab, width),
+            "square": (4 * self.depth, width, width),
+            "up": (self.depth, 4 * width, width),
+            "down": (self.depth, width, 4 * width),
+            "gate": (self.value_tables, self.heads, GATE_CHANNELS),
+            "tables": ((1 + self.value_tables) * self.vocab, width),
+        }
+
+    def exchanged_bytes(self, ranks: int) -> int:
+        """What GPUs reduce-scatter in a step, padding included. They all-gather as much."""
+        return sum(
+            padded(count, ranks) * math.prod(shape) * (2 if name == "tables" else 4)
+            for name, (count, *shape) in self.stacks.items()
+        )
+
+    def peak_bytes(self, device_batch: int, fp8: bool, ranks: int = 1) -> int:
+        """What one GPU holds as the backward pass starts, counted from the tensors that are kept."""
+        matrices = self.layer_parameters + self.head_parameters
+        # Weights, fp32 gradients, and the matrices cast: one bf16 copy, or fp8 in two layouts.
+        model = self.parameter_bytes + 4 * self.parameters + 2 * matrices
+        optimiser = (
+            4 * self.layer_parameters + 8 * self.head_parameters + 4 * self.table_parameters
+        ) // ranks
+        # For each token and channel, a layer keeps ten bf16 values (its input, q, k, v, the attention's
+        # result, the middle and four hidden) and its matrices' inputs: seven in fp8, or six more in bf16.
+        layer = self.width * (2 * 10 + (7 if fp8 else 2 * 6))
+        # Besides, eight working tensors in bf16, and the logits with their gradient.
+        token = self.depth * layer + 2 * 8 * self.width + 4 * self.vocab
+        return model + optimiser + device_batch * self.sequence * token
 
     @property
     def flops_per_token(self) -> int:
