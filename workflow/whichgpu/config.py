@@ -109,7 +109,7 @@ class Health(Model):
 
 
 class Prices(Model):
-    files: list[str] = ["config/prices.csv"]
+    files: list[str] = Field(default=["config/prices.csv"])
     currency: str = Field(default="USD", pattern=r"^[A-Z]{3}$")
     exchange_rates: dict[str, PositiveFloat] = Field(default_factory=dict)
     """What one of each other currency is worth in `currency`."""

@@ -135,6 +135,6 @@ def _cross_check(config: Config) -> Iterator[str]:
     for name, machine in config.machines.items():
         if machine.gpu is not None and machine.gpu not in variants:
             yield (
-                f"machines.{name}.gpu: '{machine.gpu}' is not in the catalogue. {suggest(machine.gpu, variants)} "
-                "Or add it under 'catalogue:'."
+                f"machines.{name}.gpu: '{machine.gpu}' is not in the catalogue. "
+                f"{suggest(machine.gpu, variants)} Or add it under 'catalogue:'."
             )

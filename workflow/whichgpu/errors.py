@@ -23,5 +23,6 @@ def require_extra(extra: str, *modules: str) -> None:
     """Stop, with the command that adds `extra`, if one of its modules is missing. Imports none of them."""
     if missing := [module for module in modules if find_spec(module) is None]:
         raise UserError(
-            f"This needs {', '.join(missing)}, from the '{extra}' extra. Add it with: {install_command(extra)}"
+            f"This needs {', '.join(missing)}, from the '{extra}' extra. "
+            f"Add it with: {install_command(extra)}"
         )
