@@ -1,7 +1,34 @@
+# yaml-language-server: $schema=schema.json
 # config/README.md explains every key.
 
 machines:
   local: {}
+  # Slurm machines, for `snakemake --profile cluster`. `whichgpu discover` drafts them.
+  # a100:
+  #   gpu: a100-sxm-80gb
+  #   partition: gpu
+  #   gpu_type: a100
+  #   gpus: [1, 2, 4]
+  #   cuda: 12 # a driver before 580
+  #   billing: {cpu: 1, memory_gb: 0.125, gpu: 16}
+  # h200:
+  #   gpu: h200-sxm
+  #   partition: gpu
+  #   account: my-project
+  #   qos: short
+  #   constraint: h200
+  #   gpus: [1, 2, 4, 8]
+  #   cpus_per_gpu: 12
+  #   memory_gb_per_gpu: 64
+  #   exclusive: true
+  # l40s:
+  #   gpu: l40s
+  #   partition: gpu
+  #   gpu_type: l40s
+  #   time_limit_minutes: 60
+  #   scratch: /scratch/$USER
+  #   setup: module load gcc
+  #   price_per_gpu_hour: 0.80
 
 cases:
   ising-reference: {workload: ising, job: ising, parameters: {scheme: reference}}

@@ -1,0 +1,12 @@
+# The fingerprint, and a user's own program.
+channels:
+  - conda-forge
+dependencies:
+  - python=3.11.17
+  - pip=26.2.1
+  - pip:
+      - pydantic==2.14.4
+      - typer==0.29.5
+      - rich==15.0.0
+      - PyYAML==6.0.5
+      - nvidia-ml-py==13.620.70

@@ -1,0 +1,41 @@
+# All the others in one, with the test tools, for ./run test.
+channels:
+  - conda-forge
+dependencies:
+  - python=3.11.17
+  - pip=26.2.1
+  - quarto=1.9.38
+  - gxx=14.3.0
+  - pip:
+      - pydantic==2.14.4
+      - typer==0.29.5
+      - rich==15.0.0
+      - PyYAML==6.0.5
+      - nvidia-ml-py==13.620.70
+      - snakemake[reports]==9.27.2
+      - snakemake-executor-plugin-slurm==2.8.0
+      - numpy==2.4.6
+      - numba==0.68.1
+      - cupy-cuda13x==14.2.0
+      - nvidia-cuda-nvrtc==13.0.88
+      - nvidia-cuda-runtime==13.0.96
+      - torch==2.14.1
+      - torchvision==0.29.1
+      - timm==1.0.32
+      - pillow==13.0.0
+      - nvidia-cudnn-frontend==1.26.0
+      - pandas==3.1.2
+      - scipy==1.17.1
+      - matplotlib==3.11.2
+      - seaborn==0.13.2
+      - py-rattler==0.30.0
+      - pytest==9.2.0
+      - pytest-timeout==2.4.0
+      - pytest-xdist==3.9.0
+      - hypothesis==6.177.3
+      - playwright==1.66.1
+      - hatchling==1.33.0
+      - ruff==0.17.8
+      - mypy==2.5.0
+      - types-PyYAML==6.0.12.20261223
+      - snakefmt==2.1.0

@@ -1,0 +1,19 @@
+# ConvNeXt, nanochat and the health probes, for driver 580 or later and for CPUs. torch.compile needs gxx.
+channels:
+  - conda-forge
+dependencies:
+  - python=3.11.17
+  - pip=26.2.1
+  - gxx=14.3.0
+  - pip:
+      - pydantic==2.14.4
+      - typer==0.29.5
+      - rich==15.0.0
+      - PyYAML==6.0.5
+      - nvidia-ml-py==13.620.70
+      - numpy==2.4.6
+      - torch==2.14.1
+      - torchvision==0.29.1
+      - timm==1.0.32
+      - pillow==13.0.0
+      - nvidia-cudnn-frontend==1.26.0

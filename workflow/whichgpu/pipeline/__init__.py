@@ -1,0 +1,1 @@
+"""What the Snakefile needs: the plan of a run, its commands, its environments and Slurm."""

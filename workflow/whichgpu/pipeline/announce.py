@@ -1,0 +1,73 @@
+"""What a run says before it starts."""
+
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from whichgpu.bundled import PACKAGE
+from whichgpu.pipeline.plan import Plan
+from whichgpu.pipeline.request import Request
+from whichgpu.pipeline.selection import Site
+from whichgpu.records import Record
+
+# File systems that belong to one computer.
+_PRIVATE = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "ramfs", "overlay", "rootfs"}
+
+
+def describe_failure(record: Record) -> str:
+    count = f" × {record.gpus}" if record.gpus > 1 else ""
+    cause = f" ({record.cause})" if record.cause else ""
+    message = next(iter((record.message or "").splitlines()), "")
+    return f"  {record.case} on {record.machine}{count}: {record.status}{cause}. {message}".rstrip()
+
+
+def describe_plan(plan: Plan, sites: list[Site], prices: dict[str, float], currency: str) -> Iterator[str]:
+    """`prices` holds what a GPU-hour costs on each machine that has a price."""
+    gpu_hours = 0.0
+    for site in sites:
+        tasks = {task: seconds for task, seconds in plan.seconds.items() if task.machine == site.name}
+        if not tasks:
+            continue
+        # A rented machine is paid for whole, whatever share of it a case uses.
+        paid = len(site.fingerprint.gpus) if site.fingerprint else 0
+        hours = sum(seconds * (paid or task.gpus) for task, seconds in tasks.items()) / 3600
+        gpu_hours += hours
+        cost = f", about {hours * prices[site.name]:.2f} {currency}" if site.name in prices else ""
+        where = " on CPUs" if site.placement.device == "cpu" else ""
+        minutes = max(1, round(sum(tasks.values()) / 60))
+        yield f"To measure on {site.name} ({site.placement.scale} scale{where}): about {minutes} min{cost}"
+        for case in dict.fromkeys(task.case for task in tasks):
+            counts = [str(task.gpus) for task in tasks if task.case == case]
+            yield f"  {case or 'health probes'}" + ("" if counts == ["1"] else f" × {', '.join(counts)}")
+    if not plan.seconds:
+        yield "Nothing to measure."
+    elif sites[0].fingerprint is None:
+        yield f"In all: {len(plan.seconds)} Slurm jobs, about {gpu_hours:.2g} GPU-hours, and time in the queue."
+    yield from dict.fromkeys(plan.impossible)
+    if plan.given_up:
+        yield "Not tried again, since it would end the same way (--config rerun=MACHINE:CASE insists):"
+        yield from map(describe_failure, plan.given_up)
+
+
+def storage_warnings(request: Request) -> Iterator[str]:
+    """One line for each thing that jobs need and that seems to lie on this node's own disk."""
+    needed = {
+        "this folder": Path.cwd(),
+        "the results folder": Path(request.options.results),
+        "Snakemake": Path(sys.prefix),
+        "whichgpu": PACKAGE,
+    }
+    if request.conda:
+        needed["the environments"] = Path(request.conda_prefix or ".snakemake")
+        needed["conda"] = Path(shutil.which("conda") or sys.prefix)
+    mounts = Path("/proc/mounts").read_text(errors="replace")
+    for what, path in needed.items():
+        if (kind := file_system(path.resolve(), mounts)) in _PRIVATE:
+            yield f"Warning: compute nodes may not see {what}: {path.resolve()} is on a local disk ({kind})."
+
+
+def file_system(path: Path, mounts: str) -> str | None:
+    """The type of the file system that holds `path`, by the text of /proc/mounts."""
+    kinds = {Path(row[1].replace(r"\040", " ")): row[2] for row in map(str.split, mounts.splitlines())}
+    return next((kinds[folder] for folder in (path, *path.parents) if folder in kinds), None)

@@ -1,0 +1,57 @@
+"""Starts Snakemake with the usual flags."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from whichgpu.bundled import IN_CHECKOUT, ROOT
+from whichgpu.config_file import CONFIG_PATH, load_config
+from whichgpu.errors import UserError, require_extra
+from whichgpu.pipeline import bootstrap
+from whichgpu.pipeline.installed import furnish, importable_folder
+from whichgpu.pipeline.lock import STATE
+from whichgpu.pipeline.messages import say
+
+_OLDEST_PYTHON_FOR_SNAKEMAKE = (3, 11)
+
+
+def snakemake_arguments(extra: Sequence[str], results: Path | None, conda: bool) -> list[str]:
+    """Ours come first, so that the user's override them."""
+    ours = ["--snakefile", str(ROOT / "Snakefile"), "--scheduler", "greedy"]
+    if not any(word.startswith("--profile") for word in extra):
+        ours += ["--cores", "all"]
+    if conda:
+        ours += ["--sdm", "conda"]
+    if conda and bootstrap.tools_folder() != STATE.resolve() and "SNAKEMAKE_CONDA_PREFIX" not in os.environ:
+        ours += ["--conda-prefix", str(bootstrap.tools_folder() / "envs")]
+    theirs = list(extra)
+    if results is not None:
+        # A second --config would replace the first.
+        if not {"--config", "-C"} & set(theirs):
+            theirs.append("--config")
+        place = max(index for index, word in enumerate(theirs) if word in ("--config", "-C"))
+        theirs.insert(place + 1, f"results={results}")
+    # A plain flag last, since --sdm would swallow a target.
+    return [*ours, "--rerun-incomplete", "--keep-going", *theirs]
+
+
+def launch(extra: Sequence[str], results: Path | None, conda: bool) -> NoReturn:
+    too_old = sys.version_info < _OLDEST_PYTHON_FOR_SNAKEMAKE
+    if too_old and not conda:
+        raise UserError("Snakemake needs Python 3.11 or later. Without --no-conda, whichgpu installs that.")
+    if not too_old:
+        require_extra("workflow", "snakemake", "snakemake_executor_plugin_slurm")
+    if not (IN_CHECKOUT and Path.cwd() == ROOT) and furnish():
+        say([f"Wrote {CONFIG_PATH}, which you can edit. config/README.md explains it."])
+    # A wrong config should stop the run before anything is installed.
+    if not any(word.startswith("--configfile") for word in extra):
+        load_config()
+    arguments = ["-m", "snakemake", *snakemake_arguments(extra, results, conda)]
+    if conda:
+        bootstrap.put_conda_on_path()
+    # The Slurm executor does not quote its own Python's path.
+    if too_old or (conda and " " in sys.executable):
+        bootstrap.run_in(bootstrap.environment("launcher"), importable_folder(isolated=True), *arguments)
+    os.execv(sys.executable, [sys.executable, *["-s"] * sys.flags.no_user_site, *arguments])

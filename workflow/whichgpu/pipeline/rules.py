@@ -1,0 +1,136 @@
+"""What the rules in workflow/rules/ fill their fields from: paths, commands, environments and resources."""
+
+import hashlib
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from whichgpu import machine_prices, store
+from whichgpu.bundled import PACKAGE, ROOT
+from whichgpu.config import Config
+from whichgpu.config_file import CONFIG_PATH
+from whichgpu.machine.fingerprint import cuda_environment
+from whichgpu.pipeline import slurm
+from whichgpu.pipeline.installed import importable_folder
+from whichgpu.pipeline.request import Request
+from whichgpu.pipeline.selection import Site
+from whichgpu.pipeline.task import Task
+from whichgpu.workloads import registry
+
+Wildcards = Any
+
+
+@dataclass
+class Rules:
+    request: Request
+    config: Config
+    sites: dict[str, Site] = field(default_factory=dict)
+
+    @property
+    def results(self) -> Path:
+        return Path(self.request.options.results)
+
+    @property
+    def build(self) -> Path:
+        return self.results / "build"
+
+    def task(self, key: str) -> Task:
+        return Task.from_key(key, self.sites, self.config.cases)
+
+    def receipt(self, task: Task) -> Path:
+        return self.build / "receipts" / task.rule / task.key
+
+    def log(self, task: Task) -> Path:
+        return self.build / "logs" / task.rule / f"{task.key}.log"
+
+    def _site(self, wildcards: Wildcards) -> Site:
+        return self.sites[self.task(wildcards.task).machine]
+
+    def whichgpu(self, wildcards: Wildcards) -> str:
+        """The shell words for `whichgpu`, which no environment has installed."""
+        folder = importable_folder(isolated=self.request.conda)
+        path = shlex.quote(str(folder))
+        if self.request.conda:
+            return f'PYTHONPATH={path} PYTHONNOUSERSITE=1 "${{ours:-$CONDA_PREFIX}}/bin/python" -m whichgpu'
+        path = f'PYTHONPATH={path}"${{PYTHONPATH:+:$PYTHONPATH}}" ' if folder else ""
+        return f"{path}{shlex.quote(sys.executable)} -m whichgpu"
+
+    def shared_options(self, wildcards: Wildcards) -> list[str]:
+        config = [f"--config={self.request.config_file}"] if self.request.config_file else []
+        return [f"--results={self.results}", *config]
+
+    def setup(self, wildcards: Wildcards) -> str:
+        """The shell commands that come before a task."""
+        commands = ["ours=$CONDA_PREFIX"] if self.request.conda else []
+        if self.request.conda and self._kind(wildcards) == "base":
+            # A user's own program must find the user's Python, not ours.
+            commands.append(f"PATH={shlex.quote(os.environ.get('PATH', os.defpath))}")
+        if line := self._site(wildcards).entry.setup:
+            # `module` and its like read unset variables.
+            commands += ["set +u", f"eval {shlex.quote(line)}", "set -u"]
+        return "".join(f"{command}; " for command in commands)
+
+    def task_options(self, wildcards: Wildcards) -> list[str]:
+        task = self.task(wildcards.task)
+        options = [*self.shared_options(wildcards), f"--machine={task.machine}"]
+        if task.case is None:
+            return options
+        scale = self.sites[task.machine].placement.scale
+        return [
+            *options,
+            f"--gpus={task.gpus}",
+            f"--scale={scale}",
+            *["--new-set"] * task.new_set,
+            "--",
+            task.case,
+        ]
+
+    def _kind(self, wildcards: Wildcards) -> str:
+        if case := self.task(wildcards.task).case:
+            return registry()[self.config.cases[case].workload].environment
+        return "torch" if self._site(wildcards).placement.device == "cuda" else "base"
+
+    def environment(self, wildcards: Wildcards) -> str:
+        kind, site = self._kind(wildcards), self._site(wildcards)
+        cuda = site.entry.cuda or (cuda_environment(site.fingerprint) if site.fingerprint else 13)
+        return str(ROOT / "envs" / ("base.yaml" if kind == "base" else f"{kind}-cuda{cuda}.yaml"))
+
+    def resources(self) -> dict[str, Callable[[Wildcards], str | int | None]]:
+        def resource(name: str) -> Callable[[Wildcards], str | int | None]:
+            return lambda w: slurm.resources(self._site(w).entry, self.task(w.task).gpus)[name]
+
+        return {name: resource(name) for name in slurm.RESOURCES if self.request.cluster}
+
+    def evidence(self) -> list[Path]:
+        """Every file that the tables and the report are made from, as it is now."""
+        config = self.request.config_file or CONFIG_PATH
+        beside = [ROOT / "results" / "published.csv", ROOT / "results" / "shipped.txt"]
+        # A file that is not in this folder is read from the package.
+        named = [
+            path if path.exists() else ROOT / path for path in (config, *map(Path, self.config.prices.files))
+        ]
+        kept = [*store.record_files(self.results), *machine_prices.price_files(self.results)]
+        return [path for path in (*named, *beside, *kept, *self._analysis_code) if path.exists()]
+
+    @cached_property
+    def _analysis_code(self) -> list[Path]:
+        folders = (PACKAGE / "analysis", PACKAGE / "health", ROOT / "report")
+        files = [path for folder in folders for path in folder.rglob("*") if "__pycache__" not in path.parts]
+        return sorted(
+            path
+            for path in (*files, *PACKAGE.glob("*.py"), PACKAGE / "machine" / "gpus.csv")
+            if path.is_file()
+        )
+
+    def evidence_digest(self, wildcards: Wildcards) -> str:
+        """Changes when any of the evidence does, even where a wrong clock hides that from Snakemake."""
+        digest = hashlib.sha256()
+        for path in self.evidence():
+            status = path.stat()
+            digest.update(os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns}\n"))
+        return digest.hexdigest()[:16]
