@@ -106,13 +106,9 @@ class Layer:
             parts.append(linear.backward(self.operands.gradient(dy.view_as(dx), peak)))
         parts.append(self.v.backward(self.operands.gradient(dv.view_as(dx))))
         if self.gate and self.table:
+            (gate_input, opened), (table, d_table) = saved.gate, self.table
             d_input, d_gate = stages.add_values_gradient(
-                dv.flatten(0, 1),
-                *saved.gate,
-                self.gate.value,
-                self.table.value,
-                batch.tokens,
-                self.table.gradient,
+                dv.flatten(0, 1), gate_input, opened, self.gate.value, table, batch.tokens, d_table
             )
             parts[-1][:, :GATE_CHANNELS] += d_input
             self.gate.gradient.add_(d_gate)

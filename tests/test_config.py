@@ -1,0 +1,81 @@
+import pytest
+
+from factories import default_config
+from whichgpu.config_file import MAX_CONFIG_BYTES, load_config
+from whichgpu.errors import UserError
+
+
+def load(tmp_path, text, encoding="utf-8"):
+    path = tmp_path / "config.yaml"
+    path.write_text(text, encoding=encoding)
+    return load_config(path)
+
+
+def case(tmp_path, parameters, scale="full"):
+    config = load(tmp_path, f"cases: {{c: {{workload: nanochat, parameters: {parameters}}}}}")
+    return config.resolve("c", scale)
+
+
+def test_the_default_cases():
+    assert [name for name, each in default_config().cases.items() if each.default] == [
+        "ising-reference",
+        "ising-tuned",
+        "convnext-reference",
+        "convnext-tf32",
+        "convnext-tuned",
+        "nanochat-bf16",
+        "nanochat-fp8",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("machine: {}", "machine: unknown key. Did you mean 'machines'?"),
+        ("machines: {a: {partiton: gpu}}", "machines.a.partiton: unknown key. Did you mean 'partition'?"),
+        ("machines: {a: {billing: {cpus: 1}}}", "machines.a.billing.cpus: unknown key. Did you mean 'cpu'?"),
+        ("machines: {a: {gpu: h100sxm}}", "'h100sxm' is not in the catalogue. Did you mean 'h100-sxm'?"),
+        ("machines: {a: {gpus: [0]}}", "machines.a.gpus.0: the value should be greater than 0"),
+        ("machines: {'a:b': {}}", "a name must be text without commas or colons"),
+        (
+            "cases: {c: {workload: isin}}",
+            "cases.c.workload: there is no workload 'isin'. Did you mean 'ising'?",
+        ),
+        ("cases: {c: {workload: ising, job: isng}}", "cases.c.job: there is no job 'isng'"),
+        (
+            "cases: {c: {workload: ising, parameters: {size: -4}}}",
+            "cases.c.parameters.size: the value should",
+        ),
+        ("cases: {c: {workload: ising, smoke: {sise: 4}}}", "cases.c.smoke.sise: unknown key. Did you mean"),
+        ("cases: {c: {}}", "cases.c.workload: this key is required"),
+        ("timing: {seconds: .nan}", "timing.seconds"),
+        ("timing: {repeats: 1}\ntiming: {repeats: 2}", "line 2: not valid YAML: 'timing' stands twice"),
+        ("machines:\n\tlocal: {}", "line 2: not valid YAML"),
+        ("- a list", "must hold keys"),
+    ],
+)
+def test_a_wrong_config_names_the_file_the_key_and_the_mend(tmp_path, text, message):
+    with pytest.raises(UserError) as error:
+        load(tmp_path, text)
+    assert str(error.value).startswith(str(tmp_path / "config.yaml"))
+    assert message in str(error.value)
+
+
+def test_a_config_beyond_the_limit_is_refused(tmp_path):
+    with pytest.raises(UserError, match="limit"):
+        load(tmp_path, "#" * (MAX_CONFIG_BYTES + 1))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_reads_as_editors_save_it(tmp_path, encoding):
+    config = load(tmp_path, "report:\r\n  title: Welche GPU für uns?\r\nmachines:\r\n  local:\r\n", encoding)
+    assert config.report.title == "Welche GPU für uns?"
+    assert config.cases == default_config().cases
+
+
+def test_identity_follows_the_work_and_not_how_it_is_done(tmp_path):
+    plain = case(tmp_path, "{}").identity
+    assert case(tmp_path, "{depth: 26, device_batch: 4, attention: flash}").identity == plain
+    assert case(tmp_path, "{depth: 20}").identity != plain
+    assert case(tmp_path, "{precision: fp8}").identity != plain
+    assert case(tmp_path, "{}", "smoke").identity != plain
