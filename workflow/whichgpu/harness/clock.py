@@ -49,7 +49,8 @@ def time_blocks(runner: Runner, seconds: float, step_s: float | None, slowest: S
             steps = 1
             if step_s is not None:
                 steps = max(1, round(seconds / BLOCKS / step_s))
-                if left < 1.5 * steps * step_s:  # The last block takes the rest, and leaves no sliver.
+                # The last block takes the rest, and leaves no sliver.
+                if steps > 1 and left < 1.5 * steps * step_s:
                     steps = math.ceil(1.01 * left / step_s)
             blocks.append(_block(runner, steps, slowest))
             step_s = blocks[-1].seconds / steps

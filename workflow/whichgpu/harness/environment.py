@@ -51,8 +51,6 @@ def for_ranks(order: Order) -> dict[str, str]:
     """The environment of a repeat's processes. Each rank adds its thread counts."""
     caches = {name: str(order.scratch / cache) for name, cache in COMPILER_CACHES.items()}
     environment = caches | dict(os.environ) | {"CUDA_VISIBLE_DEVICES": _visible_gpus(order)}
-    if order.device == "cuda" and "CUDA_VISIBLE_DEVICES" not in os.environ:
-        environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # The numbering of nvidia-smi.
     if order.workload == "command":
         return environment  # The user's program keeps its own caches, data and allocator.
     environment |= caches | {"XDG_CACHE_HOME": str(order.scratch / "xdg"), "PYTHONUNBUFFERED": "1"}

@@ -74,8 +74,8 @@ def of_ending(ending: Ending, order: Order, log_end: str, oom_killed: bool) -> F
 
 def _fatal_signal(ending: Ending, order: Order, log_end: str) -> str | None:
     number = (ending.exit_status or 0) - 128
-    # torchrun itself exits 1, and names the rank that died first.
-    if order.distributed and (died := re.search(r"failed \(exitcode: -(\d+)\)", log_end)):
+    # torchrun itself exits 1 and lists how its ranks ended. Signal 15 is its own, to those that were left.
+    if order.distributed and (died := re.search(r"exitcode *: -(?!15\b)(\d+)", log_end)):
         number = int(died[1])
     return signal.Signals(number).name if number in set(signal.Signals) else None
 

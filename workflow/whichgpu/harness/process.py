@@ -18,6 +18,8 @@ from whichgpu.harness.messages import Order, State, load_state, order_path
 POLL_S = 0.1
 # Once every rank has told all, only its teardown is left, and that can hang.
 EXIT_S = 3
+# When one rank has failed, torchrun gets this long to end the others and say which died first.
+AFTER_FAILURE_S = 15
 # The most that the split may take, beyond ten times the timed span.
 SPLIT_S = 60
 
@@ -96,8 +98,10 @@ def _watch(
         now = time.monotonic()
         states = _states(order, folder)
         on_stage(states[0].stage)
-        if all(state.ended for state in states) or any(state.failure for state in states):
+        if all(state.ended for state in states):
             deadline = min(deadline, now + EXIT_S)
+        elif any(state.failure for state in states):
+            deadline = min(deadline, now + AFTER_FAILURE_S)
         elif all(state.measurement for state in states):
             deadline = min(deadline, now + SPLIT_S + 10 * order.seconds)
         if now > deadline:

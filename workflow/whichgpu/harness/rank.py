@@ -19,6 +19,7 @@ from whichgpu.harness.guard import die_with_parent
 from whichgpu.harness.messages import Block, Measurement, Order, State, order_path, save_state
 from whichgpu.records import Check, Rank
 from whichgpu.workloads import registry
+from whichgpu.workloads.command.program import ProgramFailed
 from whichgpu.workloads.command.runner import StepReader
 from whichgpu.workloads.contract import Context, Runner
 
@@ -53,7 +54,8 @@ class RankProcess:
             self._reach("splitting the step")
             self._split(runner, measurement.blocks)
         except Exception as error:
-            traceback.print_exc()
+            if not isinstance(error, ProgramFailed):  # Its log must end with the program's own lines.
+                traceback.print_exc()
             self.state.failure = failures.of_exception(error, self.order)
         self.state.ended = time.monotonic()
         self._reach("ending")
@@ -103,6 +105,8 @@ class RankProcess:
         )
         blocks = self._time(runner, rank)
         peak_memory_gb = runner.peak_memory_gb()
+        if self.context.distributed:
+            runner.settings.setdefault("distributed", True)
         self._reach("checking")
         check = _check(runner)
         return runner, Measurement(

@@ -20,6 +20,7 @@ from whichgpu.harness.messages import Failure
 from whichgpu.harness.provenance import in_slurm_job
 from whichgpu.harness.repeat import log_end
 from whichgpu.harness.summary import Summary, describe_repeat, summarise
+from whichgpu.health.verdict import quick_verdict
 from whichgpu.machine.fingerprint import local_name, take_fingerprint
 from whichgpu.machine.model import Fingerprint, Gpu
 from whichgpu.records import Device, Record, Scale
@@ -60,10 +61,9 @@ def run(config: Config, request: Request) -> Iterator[Summary]:
         bench = Bench(config, fingerprint, request.distributed, request.trace)
         # Read under the lock, so that two commands never fill the same places in a set.
         records = store.load(request.results).records
-        sets = [
-            open_set(request.results, config, key, device, records, request.new_set, request.repeats)
-            for key in keys
-        ]
+        # One rank with collectives is another way to run, and must not join a plain set.
+        new = request.new_set or request.distributed
+        sets = [open_set(request.results, config, key, device, records, new, request.repeats) for key in keys]
         obstacles = [_wrong_gpu(bench, opened, records, request.keep_going) for opened in sets]
         if not all(obstacles):
             _require_modules(cases, device)
@@ -127,8 +127,6 @@ def _unhealthy(bench: Bench, opened: OpenSet) -> Failure | None:
     """The 3-second check of the cards that the case would use."""
     if not (gpus := bench.gpus(opened)):
         return None
-    from whichgpu.health.verdict import quick_verdict
-
     verdict, findings = quick_verdict(bench.fingerprint, bench.config)
     used = {gpu.index for gpu in gpus}
     ours = [each for each in findings if not each.gpus or used.intersection(each.gpus)]

@@ -1,6 +1,7 @@
 """What `whichgpu measure` says of a set: its rate, what the job would take, and how that compares."""
 
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
 from pydantic import Field
@@ -30,6 +31,8 @@ class Summary(Model):
     rate: float | None = None
     rate_interval: tuple[float, float | None] | None = None
     """95%. The upper end is unknown where the repeats differ too much to bound it."""
+    rates: list[float] = Field(default_factory=list)
+    """Of each repeat."""
     step_ms: float | None = None
     timed_s: float | None = None
     job: str | None = None
@@ -57,6 +60,7 @@ def summarise(opened: OpenSet, price: float | None) -> Summary:
     if last.status != "ok":
         return summary
     summary.rate = rate = readings.rate(good)
+    summary.rates, summary.rate_interval = [readings.rate([record]) for record in good], _interval(good)
     summary.step_ms, summary.timed_s = readings.step_ms(good), readings.timed_s(good)
     job = config.jobs.get(config.cases[last.case].job or "")
     if job and (amount := job.amount if last.scale == "full" else job.smoke_amount):
@@ -67,6 +71,16 @@ def summarise(opened: OpenSet, price: float | None) -> Summary:
     summary.notes = list(dict.fromkeys(note for record in good for note in _notes(record)))
     summary.traces = [path for record in good for path in opened.traces(record.attempt)]
     return summary
+
+
+def _interval(records: list[Record]) -> tuple[float, float | None] | None:
+    """A rented machine need not have SciPy. The report then gives the interval."""
+    if len(records) < 2 or not find_spec("scipy"):
+        return None
+    from whichgpu.analysis.stats import interval
+
+    fastest, slowest = interval(records)
+    return (1 / slowest, 1 / fastest if fastest else None) if slowest else None
 
 
 def _notes(record: Record) -> Iterator[str]:
@@ -104,6 +118,8 @@ def as_lines(summary: Summary) -> Iterator[str]:
         yield f"{title}: {s.status}. {s.message}"
         return
     spread = "one repeat, so no interval"
+    if s.repeats > 1:
+        spread = f"{s.repeats} repeats, from {_number(min(s.rates))} to {_number(max(s.rates))}"
     if s.rate_interval:
         low, high = s.rate_interval
         ends = f"{_number(low)} to {_number(high)}" if high else f"above {_number(low)}"
