@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from whichgpu import __version__
+from whichgpu.cli.check import check
 from whichgpu.cli.discover import discover
 from whichgpu.cli.measure import measure
 from whichgpu.cli.run import CONTEXT, run
@@ -19,6 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command(context_settings=CONTEXT)(run)
+app.command()(check)
 app.command()(discover)
 app.command()(measure)
 

@@ -38,7 +38,9 @@ def load_catalogue(extra: Iterable[GpuSpec] = ()) -> dict[str, GpuSpec]:
 
 def find_spec(name: str | None, catalogue: dict[str, GpuSpec]) -> GpuSpec | None:
     """The variant that reports exactly this name. Never a near match: an L40 is no L4."""
-    return next((spec for spec in reversed(catalogue.values()) if spec.reported_name == name), None)
+    # Drivers before 465 leave the maker out.
+    names = (name, f"NVIDIA {name}")
+    return next((spec for spec in reversed(catalogue.values()) if spec.reported_name in names), None)
 
 
 def variant_of(name: str | None, mig_profile: str | None, catalogue: dict[str, GpuSpec]) -> str | None:

@@ -1,6 +1,5 @@
 """Probes of the paths between GPUs: every pair by itself, then all together in collectives."""
 
-import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,6 +12,7 @@ import torch.distributed as dist
 
 from whichgpu.health.model import Collective, CollectivePoint, Operation, PeerPath
 from whichgpu.health.probes.bench import Bench, pattern, seen_from
+from whichgpu.machine.pasted.nccl import transports
 
 PEER_FLOATS = 2**25
 PEER_SECONDS = 0.04
@@ -59,12 +59,6 @@ def _path(bench: Bench, source: int, target: int) -> PeerPath:
 def bus_factor(operation: Operation, ranks: int) -> float:
     """Turns size over time into bus bandwidth, which can be compared with a link's rate."""
     return (2 if operation == "all_reduce" else 1) * (ranks - 1) / ranks
-
-
-def transports(log: str) -> list[str]:
-    """What NCCL's log says that it connected through."""
-    found = set(re.findall(r" via (P2P|SHM|NET)\b", log))
-    return sorted(found | {"NVLS"} if re.search(r"NVLS comm |[1-9]\d* nvls channels", log) else found)
 
 
 def collectives(bench: Bench) -> dict[str, Any]:

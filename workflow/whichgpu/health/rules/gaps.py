@@ -67,6 +67,13 @@ def missing_probes(subject: Subject) -> Iterator[Finding]:
 
 
 def unread(subject: Subject) -> Iterator[Finding]:
+    shown, present = len(subject.gpus), subject.fingerprint.node_gpus or 0
+    if 0 < shown < present:
+        yield Finding(
+            id="part_of_node",
+            severity="note",
+            message=f"The verdict covers {shown} of the {present} GPUs that the driver counts.",
+        )
     if subject.evidence.pasted:
         return
     missing = [

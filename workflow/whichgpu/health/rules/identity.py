@@ -36,12 +36,12 @@ def variant(subject: Subject) -> Iterator[Finding]:
         return
     wanted = subject.expected.spec
     for name in dict.fromkeys(gpu.name for gpu in subject.gpus if gpu.name):
-        if name == wanted.reported_name:
-            continue
         got, shortfall = find_spec(name, subject.catalogue), None
+        indices = [gpu.index for gpu in subject.gpus if gpu.name == name and gpu.variant != wanted.gpu]
+        if not indices or (got and got.reported_name == wanted.reported_name):
+            continue
         if got and got.bf16_tflops and wanted.bf16_tflops and got.bf16_tflops < 0.99 * wanted.bf16_tflops:
             shortfall = 1 - got.bf16_tflops / wanted.bf16_tflops
-        indices = [gpu.index for gpu in subject.gpus if gpu.name == name]
         yield Finding(
             id="wrong_variant",
             severity="return",
@@ -69,7 +69,7 @@ def count(subject: Subject) -> Iterator[Finding]:
     on_node = (subject.fingerprint.node_gpus or 0) >= wanted
     if got > wanted:
         finding.severity, finding.advice = "note", "Make sure that you pay only for what you asked for."
-    elif on_node and subject.evidence.pasted:
+    elif subject.evidence.pasted == ["nccl-tests"] or (on_node and subject.evidence.pasted):
         finding.severity, finding.advice = "unknown", "The output leaves GPUs out. Paste it for all of them."
     elif on_node and "CUDA_VISIBLE_DEVICES" in subject.fingerprint.environment:
         finding.severity, finding.advice = "fix", "CUDA_VISIBLE_DEVICES hides the others. Unset it."
@@ -80,13 +80,14 @@ def count(subject: Subject) -> Iterator[Finding]:
 
 def mig(subject: Subject) -> Iterator[Finding]:
     if indices := subject.where(lambda gpu: gpu.mig_enabled):
+        whole = subject.expected and "-mig-" not in subject.expected.spec.gpu
         yield Finding(
             id="mig",
-            severity="return" if subject.expected else "note",
+            severity="return" if whole else "note",
             message=f"{named(indices)}: MIG is on, so a process gets only a slice of the card.",
             normal="MIG off, for a whole card",
-            source=PROMISE if subject.expected else "NVIDIA's MIG guide",
-            advice=subject.give_back if subject.expected else "Make sure that you pay only for a slice.",
+            source=PROMISE if whole else "NVIDIA's MIG guide",
+            advice=subject.give_back if whole else "Make sure that you pay only for a slice.",
             gpus=indices,
         )
 
@@ -119,7 +120,7 @@ def catalogued(subject: Subject) -> Iterator[Finding]:
         yield Finding(
             id="not_in_catalogue",
             severity="note",
-            message=f"The catalogue has no {' or '.join(strangers)}, so there are no healthy rates to compare.",
+            message=f"The catalogue has no {' or '.join(strangers)}, so its rates can't be judged.",
             advice="Add its specification under 'catalogue:' in the config.",
         )
 

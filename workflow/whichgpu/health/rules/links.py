@@ -96,7 +96,7 @@ def peer_paths(subject: Subject) -> Iterator[Finding]:
         yield Finding(
             id="no_peer_access",
             severity="note",
-            message=f"{closed} of {len(paths)} paths between GPUs have no peer access, and go through the host.",
+            message=f"{closed} of {len(paths)} paths between GPUs lack peer access, and go by the host.",
             normal="usual for GeForce cards, and for PCIe cards in a VM",
             source=RULE_OF_THUMB,
             advice="Jobs that exchange much will scale worse.",
@@ -113,7 +113,7 @@ def peer_paths(subject: Subject) -> Iterator[Finding]:
         yield Finding(
             id="slow_peer_copy",
             severity="unknown" if subject.disturbed else "return",
-            message=f"Copies are slow on {len(slow)} NVLink paths: {rate:.0f} GB/s from GPU {source} to {target}.",
+            message=f"NVLink is slow on {len(slow)} paths: {rate:.0f} GB/s from GPU {source} to {target}.",
             normal=f"at least {floor:.0f} GB/s over {kind}",
             source="the like pairs of this machine, and a quarter of the links' specified rate",
             advice="Check again when nothing else runs." if subject.disturbed else subject.give_back,
@@ -121,9 +121,11 @@ def peer_paths(subject: Subject) -> Iterator[Finding]:
         )
 
 
-def _unjudged(result: Collective, fabric: Fabric | None) -> str | None:
+def _unjudged(result: Collective, fabric: Fabric | None, gpus: int) -> str | None:
     if (result.nodes or 1) > 1:
         return f"It spans {result.nodes} nodes, so the network sets the rate. Ask what that should deliver."
+    if result.nodes is None and not (result.ranks and result.ranks <= gpus):
+        return "It may span several nodes. Paste the whole log, with its list of devices."
     if result.largest.size_bytes < LARGE_BYTES:
         return "That size is too small to judge the links by. Run nccl-tests with -e 1G."
     if not (fabric and fabric.bus_gb_s and result.ranks):
@@ -138,7 +140,7 @@ def all_reduce(subject: Subject) -> Iterator[Finding]:
     through = f" through {' and '.join(result.transports)}" if result.transports else ""
     size = f"{result.largest.size_bytes / 2**20:,.0f} MiB"
     message = f"All-reduce reaches a bus bandwidth of {bus:.1f} GB/s at {size}{through}."
-    if reason := _unjudged(result, fabric):
+    if reason := _unjudged(result, fabric, len(subject.gpus)):
         yield Finding(id="all_reduce_unjudged", severity="note", message=message, advice=reason)
         return
     assert fabric and fabric.bus_gb_s and result.ranks

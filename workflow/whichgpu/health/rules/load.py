@@ -110,7 +110,7 @@ def pcie(subject: Subject) -> Iterator[Finding]:
         yield Finding(
             id="pcie_link",
             severity="return" if broken else "note",
-            message=f"{named(indices)}: PCIe is slow under load. At worst it is {text}, and copies {copy:.1f} GB/s.",
+            message=f"{named(indices)}: under load PCIe is as slow as {text}, and copies {copy:.1f} GB/s.",
             normal=f"Gen{generation} x16",
             source=SPECIFICATION,
             advice=subject.give_back

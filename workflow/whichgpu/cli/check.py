@@ -1,0 +1,40 @@
+"""`whichgpu check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from whichgpu.cli.options import DEFAULT_RESULTS, ConfigFile, Json, Price, Results
+
+EXIT_STATUS = {"keep": 0, "fix": 3, "return": 4, "unknown": 5}
+FROM_HELP = "Read pasted `nvidia-smi topo -m`, `nvidia-smi -q` or nccl-tests output instead. Repeat for more."
+
+
+def check(
+    files: Annotated[list[Path] | None, typer.Option("--from", metavar="FILE", help=FROM_HELP)] = None,
+    expect: Annotated[
+        str | None, typer.Option(metavar="NxGPU", help="What the machine was sold as, such as 8xh100-sxm.")
+    ] = None,
+    price: Price = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Skip the load probes.")] = False,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the evidence, without personal details.")
+    ] = None,
+    save: Annotated[bool, typer.Option("--save", help="Add a health record to the results.")] = False,
+    machine: Annotated[
+        str, typer.Option(metavar="NAME", help="The machine's name in the results.")
+    ] = "local",
+    results: Results = DEFAULT_RESULTS,
+    config: ConfigFile = None,
+    as_json: Json = False,
+) -> None:
+    """Say whether this machine is worth keeping.
+
+    Exits 0 for keep, 3 for fix, 4 for return and 5 for unknown.
+    """
+    from whichgpu.config_file import load_config
+    from whichgpu.health.session import Request, run
+
+    request = Request(files or [], expect, price, quick, output, save, machine, results, as_json)
+    raise typer.Exit(EXIT_STATUS[run(load_config(config), request)])

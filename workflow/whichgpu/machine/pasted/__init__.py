@@ -1,0 +1,8 @@
+"""Readers of pasted tool output. Each gives a right reading or raises Unreadable."""
+
+# The largest NVLink domain has 72.
+MAX_GPUS = 128
+
+
+class Unreadable(Exception):
+    """Output of a known kind that is cut off or damaged. The message goes on from the file's name."""
