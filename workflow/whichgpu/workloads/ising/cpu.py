@@ -9,139 +9,196 @@ from typing import Any
 import numba
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
-from numpy import uint8, uint32, uint64
+from numpy import uint32, uint64
 from numpy.typing import NDArray
 
 from whichgpu.workloads.ising.chain import Chain
 from whichgpu.workloads.ising.model import Lattice
 from whichgpu.workloads.ising.planes import GROUP, MARGIN, philox_key, plane_shape, split
-from whichgpu.workloads.ising.table import BYTE_VALUES, UNDECIDED, Table, build_table
+from whichgpu.workloads.ising.table import UNDECIDED, Table, build_table
 
 # With fewer, waking a thread for each iteration costs more than it saves.
 SITES_A_THREAD = 2**18
 # Compiled code does not see Ctrl-C, so it returns to Python after this many sites.
 SITES_A_CALL = 2**24
+RANDOM_BYTES = 2**13
+"""How many are made at a time: several rows, within the first-level cache."""
+SITES_IN_FULL = 128
+"""How many undecided sites are gathered before they are drawn."""
+# Smaller weights are lost in a float64 sum anyway.
+LOG_OF_NOTHING = -50.0
 UNDECIDED_IN_WORD = uint64(UNDECIDED * 0x0101010101010101)
 
 
 def _compiled(function: Callable[..., Any]) -> Any:
+    # Without "nnan", a loop that takes a maximum is not vectorised.
+    options = {"nogil": True, "error_model": "numpy", "fastmath": {"nnan", "nsz", "contract"}}
     try:
-        return numba.njit(function, nogil=True, error_model="numpy", cache=True)
+        return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # Numba found no folder that it can write its cache in.
-        return numba.njit(function, nogil=True, error_model="numpy")
+        return numba.njit(**options)(function)
 
 
 @_compiled
-def philox(a: Any, b: Any, c: Any, d: Any, key0: Any, key1: Any) -> tuple[Any, Any, Any, Any]:
-    """Philox4x32-10 (Salmon et al., 2011). The words are held in uint64, which LLVM vectorises well."""
-    low, half = uint64(0xFFFFFFFF), uint64(32)
+def philox(a: NDArray, b: NDArray, c: NDArray, d: NDArray, key0: int, key1: int) -> None:
+    """Philox4x32-10 (Salmon et al., 2011), in place on many counters, so that each round is vectorised."""
     for _ in range(10):
-        first, second = (a & low) * uint64(0xD2511F53), (c & low) * uint64(0xCD9E8D57)
-        a, b, c, d = (second >> half) ^ b ^ key0, second, (first >> half) ^ d ^ key1, first
+        for i in range(len(a)):
+            first, second = uint64(a[i]) * uint64(0xD2511F53), uint64(c[i]) * uint64(0xCD9E8D57)
+            a[i], b[i] = (second >> uint64(32)) ^ b[i] ^ key0, second
+            c[i], d[i] = (first >> uint64(32)) ^ d[i] ^ key1, first
         key0, key1 = key0 + uint64(0x9E3779B9), key1 + uint64(0xBB67AE85)
-    return a & low, b & low, c & low, d & low
 
 
 @_compiled
-def _random_bytes(words: NDArray, y: int, iteration: int, key0: Any, key1: Any) -> None:
-    for group in range(len(words) // 2):
-        a, b, c, d = philox(uint64(group), uint64(y), uint64(iteration), uint64(iteration >> 32), key0, key1)
-        words[2 * group] = a | b << uint64(32)
-        words[2 * group + 1] = c | d << uint64(32)
+def _counters(count: int, iteration: int, flag: int) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+    """Philox's four words, the first two left for the caller to fill."""
+    words = np.empty((4, count), uint32)
+    for i in range(count):
+        words[2, i], words[3, i] = iteration, iteration >> 32 | flag
+    return words[0], words[1], words[2], words[3]
 
 
 @_compiled
-def _uniform(byte: int, column: int, y: int, iteration: int, key0: Any, key1: Any) -> float:
-    rest = philox(uint64(column), uint64(y), uint64(iteration), uint64(iteration >> 32 | 1 << 31), key0, key1)
-    return (byte + (rest[0] >> uint64(16) | uint64(1)) / 2.0**16) / BYTE_VALUES
+def _random_bytes(words: NDArray, groups: int, top: int, iteration: int, key0: int, key1: int) -> None:
+    """Fill as many rows as `words` holds, from row `top` down."""
+    count = len(words) // 4
+    a, b, c, d = _counters(count, iteration, 0)
+    for row in range(count // groups):
+        for group in range(groups):
+            a[uint64(row * groups + group)], b[uint64(row * groups + group)] = group, top + row
+    philox(a, b, c, d, key0, key1)
+    for i in range(count):
+        words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3] = a[i], b[i], c[i], d[i]
 
 
 @_compiled
-def _level(
-    uniform: float, log_rate: float, count: int, total: int, gamma: float, lgammas: NDArray, work: NDArray
-) -> int:
-    """A draw in full, for a site with `count` neighbours that add up to `total`. See Lattice.conditional."""
-    nearest = int(total / max(count, 1) + 0.5)
-    least_strain = (count * nearest - 2 * total) * nearest
-    peak = -math.inf
-    for k in range(len(work)):
-        work[k] = k * log_rate - lgammas[k] - gamma * ((count * k - 2 * total) * k - least_strain)
-        peak = max(peak, work[k])
-    cumulative = 0.0
-    for k in range(len(work)):
-        if work[k] - peak > -37:  # Less than this is lost in a float64 sum.
-            cumulative += math.exp(work[k] - peak)
-        work[k] = cumulative
-    level = 0
-    for k in range(len(work) - 1):
-        level += work[k] <= uniform * cumulative
-    return level
+def exponential(x: float) -> float:
+    """exp(x) for x <= 0, to 1e-12 of 1. Unlike the C library's, it can be vectorised."""
+    y = max(x, LOG_OF_NOTHING) / 256
+    y = 1 + y * (1 + y * (1 / 2 + y * (1 / 6 + y * (1 / 24 + y * (1 / 120)))))
+    for _ in range(8):
+        y *= y
+    return y
 
 
 @_compiled
 def _look_up(
-    row: NDArray,
-    other: NDArray,
-    y: int,
-    side: int,
-    first: NDArray,
-    random: NDArray,
-    entries: NDArray,
-    at: NDArray,
+    planes: NDArray, colour: int, y: int, first_rows: NDArray, random: NDArray, entries: NDArray, at: NDArray
 ) -> None:
-    # Two loops, since the first can be vectorised and the second can't.
-    up, down, beside = other[y - 1, 1:], other[y + 1, 1:], other[y, 1 + side :]
-    level, first, random, row = other[y, 1:], first[1:], random[1:], row[1:]
-    for i in range(len(at)):
-        at[i] = uint32(uint8(first[i] + up[i] + down[i] + level[i] + beside[i])) << 8 | random[i]
-    for i in range(len(at)):
-        row[i] = entries[at[i]]
+    """Fill a row from the table. There are two loops, since the first can be vectorised and the second can't."""
+    other, one = 1 - colour, uint64(1)
+    beside = uint64(2 * ((y + colour) & 1))
+    for i in range(uint64(len(at))):
+        total = planes[other, y - 1, i + one] + planes[other, y + 1, i + one]
+        total += planes[other, y, i + one] + planes[other, y, i + beside]
+        at[i] = (first_rows[colour, y, i + one] + total) << uint64(8) | random[i + one]
+    for i in range(uint64(len(at))):
+        planes[colour, y, i + one] = entries[at[i]]
 
 
 @_compiled
-def _list_undecided(row: NDArray, columns: NDArray) -> int:
-    """Write down where a row is undecided, looking at eight sites at a time, and say how often."""
-    found = 0
-    for word, levels in enumerate(row.view(np.uint64)):
-        marks = levels & UNDECIDED_IN_WORD
+def _list_undecided(row: NDArray, columns: NDArray, found: int) -> int:
+    """Append the columns where a row is undecided. Returns the list's length."""
+    words = row.view(np.uint64)
+    for block in range(len(words) // 8):
+        # The marks of 64 sites in one word, so that there are few branches to mispredict.
+        marks = uint64(0)
+        for word in range(8):
+            marks |= (words[8 * block + word] & UNDECIDED_IN_WORD) >> uint64(7 - word)
         while marks:
-            columns[found] = 8 * word + (trailing_zeros(marks) >> uint64(3))
+            bit = np.int64(trailing_zeros(marks))
+            columns[uint64(found)] = 64 * block + 8 * (bit & 7) + (bit >> 3)
             marks &= marks - uint64(1)
             found += 1
     return found
 
 
 @_compiled
-def _sweep(planes: NDArray, model: tuple, rows: tuple[int, int], iterations: tuple[int, int]) -> None:
+def _cumulative_weights(
+    log_rates: NDArray, counts: NDArray, sums: NDArray, gamma: float, factorials: NDArray
+) -> NDArray:
+    """Lattice.conditional, summed but not normalised, by (level, site). `factorials` are logarithms."""
+    sites = len(sums)
+    weights, peak, total = np.empty((len(factorials), sites)), np.empty(sites), np.empty(sites)
+    nearest = np.empty(sites)
+    for s in range(sites):
+        nearest[s], peak[s], total[s] = np.rint(sums[s] / max(counts[s], 1.0)), -math.inf, 0
+    for k in range(len(factorials)):
+        log_factorial = factorials[k]
+        for s in range(sites):
+            strain = (counts[s] * (k + nearest[s]) - 2 * sums[s]) * (k - nearest[s])
+            log_weight = k * log_rates[s] - log_factorial - gamma * strain
+            weights[k, s], peak[s] = log_weight, max(peak[s], log_weight)
+    for k in range(len(factorials)):
+        for s in range(sites):
+            total[s] += exponential(weights[k, s] - peak[s])
+            weights[k, s] = total[s]
+    return weights
+
+
+@_compiled
+def _draw_in_full(planes: NDArray, model: tuple, iteration: int, sites: NDArray, found: int) -> None:
+    """Draw the listed sites. Short loops over many let their cache misses overlap and their sums vectorise."""
+    log_rates, _, _, log_factorials, gamma, key0, key1 = model
+    (height, width), colour, one = log_rates.shape, iteration & 1, uint64(1)
+    other, rows, columns, first_bytes = planes[1 - colour], sites[0], sites[1], sites[2]
+    site_rates, counts, sums = np.empty(found), np.empty(found), np.empty(found)
+    a, b, c, d = _counters(found, iteration, 1 << 31)
+    for s in range(found):
+        j = 2 * columns[s] + ((rows[s] + colour) & 1) - MARGIN
+        site_rates[s] = log_rates[uint64(rows[s] - MARGIN), uint64(j)]
+    for s in range(found):
+        y, x, odd = uint64(rows[s]), uint64(columns[s]), (rows[s] + colour) & 1
+        i, j = rows[s] - MARGIN, 2 * columns[s] + odd - MARGIN
+        a[s], b[s] = x, y
+        counts[s] = (i > 0) + (i < height - 1) + (j > 0) + (j < width - 1)
+        sums[s] = other[y - one, x] + other[y + one, x] + other[y, x] + other[y, x + uint64(2 * odd) - one]
+    philox(a, b, c, d, key0, key1)
+    weights = _cumulative_weights(site_rates, counts, sums, gamma, log_factorials)
+    last = len(weights) - 1
+    for s in range(found):
+        target = (first_bytes[s] << 16 | np.int64(a[s]) >> 16 | 1) * 2.0**-24 * weights[last, s]
+        level = 0
+        for k in range(last):
+            level += weights[k, s] <= target
+        planes[colour, uint64(rows[s]), uint64(columns[s])] = level
+
+
+@_compiled
+def _sweep(planes: NDArray, model: tuple, strip: tuple[int, int], iterations: tuple[int, int]) -> None:
     """Run a range of iterations on a range of padded rows."""
-    log_rates, first_rows, entries, lgammas, gamma, key0, key1 = model
-    (height, width), pitch = log_rates.shape, planes.shape[2]
-    words, at = np.empty(pitch // GROUP * 2, np.uint64), np.empty(pitch - 2, np.uint16)
-    random, columns, work = words.view(np.uint8), np.empty(pitch, np.int64), np.empty(len(lgammas))
+    log_rates, first_rows, entries, _, _, key0, key1 = model
+    pitch = planes.shape[2]
+    band = min(max(1, RANDOM_BYTES // pitch), strip[1] - strip[0])
+    words, at = (
+        np.empty(band * pitch // 4, uint32),
+        np.empty((log_rates.shape[1] + MARGIN + 1) // 2, np.uint16),
+    )
+    random_rows, sites = (
+        words.view(np.uint8).reshape(band, pitch),
+        np.empty((3, SITES_IN_FULL + pitch), np.int64),
+    )
+    rows, columns, first_bytes = sites[0], sites[1], sites[2]
     for iteration in range(iterations[0], iterations[1]):
-        colour = iteration & 1
-        own, other = planes[colour], planes[1 - colour]
-        for y in range(rows[0], rows[1]):
-            odd = (y + colour) & 1
-            side = 2 * odd - 1
-            _random_bytes(words, y, iteration, key0, key1)
+        colour, found = iteration & 1, 0
+        for y in range(strip[0], strip[1]):
+            in_band = (y - strip[0]) % band
+            if not in_band:
+                _random_bytes(words, pitch // GROUP, y, iteration, key0, key1)
+            random, earlier = random_rows[in_band], found
             if len(entries):
-                _look_up(own[y], other, y, side, first_rows[colour, y], random, entries, at)
-                found = _list_undecided(own[y], columns)
+                _look_up(planes, colour, y, first_rows, random, entries, at)
+                found = _list_undecided(planes[colour, y], columns, found)
             else:
-                found = (width + 1 - odd) // 2
-                for site in range(found):
-                    columns[site] = MARGIN // 2 + site
-            for column in columns[:found]:
-                i, j = y - MARGIN, 2 * column + odd - MARGIN
-                count = (i > 0) + (i < height - 1) + (j > 0) + (j < width - 1)
-                total = (
-                    other[y - 1, column] + other[y + 1, column] + other[y, column] + other[y, column + side]
-                )
-                uniform = _uniform(random[column], column, y, iteration, key0, key1)
-                own[y, column] = _level(
-                    uniform, log_rates[i, j], count, np.int64(total), gamma, lgammas, work
-                )
+                for j in range((y + colour) & 1, log_rates.shape[1], 2):
+                    columns[found] = (j + MARGIN) // 2
+                    found += 1
+            for s in range(earlier, found):
+                rows[s], first_bytes[s] = y, random[columns[s]]
+            if found >= SITES_IN_FULL or (found and y == strip[1] - 1):
+                _draw_in_full(planes, model, iteration, sites, found)
+                found = 0
 
 
 @_compiled
@@ -166,7 +223,8 @@ class CpuChain(Chain):
         threads = max(1, min(threads, lattice.rates.size // SITES_A_THREAD, lattice.shape[0]))
         self.settings |= {"kernel": "numba, table" if table else "numba, every level", "threads": threads}
         table = table or Table(np.zeros(lattice.shape, np.uint8), np.empty(0, np.uint8))
-        shape = plane_shape(*lattice.shape)
+        rows, pitch = plane_shape(*lattice.shape)
+        shape = rows, -(-pitch // 64) * 64  # whole blocks for _list_undecided
         self._planes = split(lattice.start(seed), shape)
         self._model = (
             lattice.log_rates,

@@ -56,9 +56,11 @@ def _threads() -> int:
 
 def _checked_rates(rates: ArrayLike) -> NDArray:
     try:
-        image = np.asarray(rates).astype(np.float64, order="C", casting="same_kind", copy=False)
-    except (TypeError, ValueError) as error:
-        raise BadArgument("rates must be a rectangular array of real numbers.") from error
+        image = np.asarray(rates)
+    except ValueError as error:
+        raise BadArgument("rates must be rectangular, but its rows differ in length.") from error
+    if image.dtype.kind not in "iuf":
+        raise BadArgument(f"rates must be real numbers, not {image.dtype}.")
     if image.ndim != 2 or not image.size:
         raise BadArgument(f"rates must have a height and a width, but its shape is {image.shape}.")
     if math.prod(plane_shape(*image.shape)) > math.prod(plane_shape(MAX_SIZE, MAX_SIZE)):
@@ -71,7 +73,7 @@ def _checked_rates(rates: ArrayLike) -> NDArray:
         raise BadArgument(
             f"rates must be above 0 and at most {MAX_RATE}, but rates[{row}, {column}] is {image[row, column]}."
         )
-    return image
+    return np.ascontiguousarray(image, np.float64)
 
 
 def _fill(out: NDArray, chain: Chain, thinning: int) -> None:

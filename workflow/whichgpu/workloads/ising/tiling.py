@@ -1,0 +1,52 @@
+"""How the tuned kernel cuts an image into tiles for a given GPU."""
+
+from dataclasses import dataclass
+
+from whichgpu.workloads.ising.planes import GROUP, MARGIN
+
+MAX_TILE_GROUPS = 2**16 // GROUP
+"""The kernel's queue names a tile's sites in 16 bits."""
+
+
+@dataclass(frozen=True)
+class Tiling:
+    groups: int
+    rows: int
+    """A tile's width and height, halo included."""
+    across: int
+    down: int
+
+    @property
+    def count(self) -> int:
+        return self.across * self.down
+
+    @property
+    def shared_bytes(self) -> int:
+        return 2 * self.rows * self.groups * GROUP
+
+    @property
+    def plane_shape(self) -> tuple[int, int]:
+        """Large enough that the last tiles need no bounds checks."""
+        return self.down * (self.rows - 2 * MARGIN) + 2 * MARGIN, (
+            self.across * (self.groups - 1) + 1
+        ) * GROUP
+
+
+def cut(shape: tuple[int, int], groups: int, inner_rows: int) -> Tiling:
+    across = -(-shape[1] // ((groups - 1) * 2 * GROUP))
+    return Tiling(groups, inner_rows + 2 * MARGIN, across, -(-shape[0] // inner_rows))
+
+
+def choose_tiling(shape: tuple[int, int], multiprocessors: int, shared_bytes: int) -> Tiling:
+    """The tiling that gives the busiest multiprocessor least to do."""
+    capacity = min(shared_bytes // (2 * GROUP), MAX_TILE_GROUPS)
+    candidates = [
+        cut(shape, groups, inner_rows)
+        for groups in range(2, 18)
+        for inner_rows in range(1, min(shape[0], capacity // groups - 2 * MARGIN) + 1)
+    ]
+    # On average half of the halo's rows are still being drawn.
+    return min(
+        candidates,
+        key=lambda each: (-(-each.count // multiprocessors) * each.groups * (each.rows - MARGIN), each.count),
+    )
