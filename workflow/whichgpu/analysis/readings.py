@@ -11,6 +11,19 @@ SETTLED_WITHIN = 0.02
 FEWEST_CLOCK_READINGS = 6
 
 
+def fault(record: Record) -> str | None:
+    """Why a record that parses can't be analysed all the same."""
+    if record.status != "ok":
+        return None
+    if not record.samples:
+        return "it is damaged: its status is ok, but it has no samples"
+    if record.check and not record.check.passed:
+        return "it is damaged: its status is ok, but its check failed"
+    if not 1e-30 < rate([record]) < 1e30:
+        return "it is damaged: its samples give no possible rate"
+    return None
+
+
 def used_gpus(record: Record) -> list[Gpu]:
     return record.fingerprint.gpus[: record.gpus] if record.device == "cuda" else []
 
@@ -22,7 +35,7 @@ def hardware(record: Record) -> str | None:
 
 def _variant(gpu: Gpu) -> str:
     name = gpu.variant or gpu.name or "unknown GPU"
-    return f"{name} {gpu.mig_profile}" if gpu.mig_profile and gpu.mig_profile not in name else name
+    return f"{name}-mig-{gpu.mig_profile}" if gpu.mig_profile and gpu.mig_profile not in name else name
 
 
 def catalogued(variant: str | None, catalogue: Mapping[str, GpuSpec]) -> str | None:

@@ -7,9 +7,15 @@ import typer
 
 from whichgpu import __version__
 from whichgpu.cli.check import check
+from whichgpu.cli.compare import compare
+from whichgpu.cli.cost import cost
 from whichgpu.cli.discover import discover
+from whichgpu.cli.fit import fit
 from whichgpu.cli.measure import measure
+from whichgpu.cli.prices import prices
 from whichgpu.cli.run import CONTEXT, run
+from whichgpu.cli.tables import tables
+from whichgpu.cli.transfer import export, import_
 from whichgpu.errors import UserError
 
 app = typer.Typer(
@@ -23,6 +29,13 @@ app.command(context_settings=CONTEXT)(run)
 app.command()(check)
 app.command()(discover)
 app.command()(measure)
+app.command()(export)
+app.command("import")(import_)
+app.command()(compare)
+app.command()(cost)
+app.command()(prices)
+app.command()(fit)
+app.command()(tables)
 
 
 def _print_version(wanted: bool) -> None:

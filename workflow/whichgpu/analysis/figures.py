@@ -1,0 +1,226 @@
+"""Turns selected records and published results into rows."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
+
+from whichgpu.analysis import readings, stats
+from whichgpu.analysis.published import Published
+from whichgpu.analysis.rows import Basis, Figure, PastSet, SplitPart
+from whichgpu.analysis.selection import Selection, set_status
+from whichgpu.cells import RecordSet
+from whichgpu.config import Config, ResolvedCase
+from whichgpu.machine.catalogue import GpuSpec
+from whichgpu.records import HealthRecord, Record, Scale
+
+PHASES = ("data", "forward", "backward", "communication", "optimiser", "idle")
+
+
+def make_key(*parts: object) -> str:
+    return "f" + hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+def job_of(config: Config, case: str, scale: Scale) -> tuple[str | None, float | None]:
+    """The job's name and its amount of work at that scale."""
+    name = config.cases[case].job if case in config.cases else None
+    if name is None:
+        return None, None
+    return name, config.jobs[name].amount if scale == "full" else config.jobs[name].smoke_amount
+
+
+def measured_figure(
+    selection: Selection, basis: Basis, config: Config, catalogue: Mapping[str, GpuSpec]
+) -> Figure:
+    first, cell = selection.shown.first, selection.cell.key
+    gpu = readings.catalogued(selection.gpu, catalogue)
+    job, amount = job_of(config, cell.case, cell.scale)
+    source = next((r.settings["input"] for r in selection.shown.records if "input" in r.settings), None)
+    figure = Figure(
+        key=make_key(basis, *cell, selection.gpu),
+        label=cell.machine,
+        machine=cell.machine,
+        gpu=gpu,
+        gpus=cell.gpus,
+        case=cell.case,
+        workload=first.workload,
+        job=job,
+        scale=cell.scale,
+        identity=first.identity,
+        recipe=first.recipe,
+        origin="measured",
+        basis=basis,
+        status=selection.status,
+        unit=first.unit,
+        amount=amount,
+        input=source if isinstance(source, str) else None,
+        set_id=first.set_id,
+        date=first.created.date().isoformat(),
+        repeats=len(selection.timed),
+        notes=" ".join(_set_notes(selection, config)),
+    )
+    if selection.timed:
+        _add_timing(figure, selection.timed, catalogue.get(gpu or ""))
+    return figure
+
+
+def _add_timing(figure: Figure, records: Sequence[Record], spec: GpuSpec | None) -> None:
+    figure.cards = readings.card_count(records)
+    figure.timed_s = readings.timed_s(records)
+    figure.rate = readings.rate(records)
+    figure.unit_s_low, figure.unit_s_high = stats.interval(records)
+    figure.step_ms = readings.step_ms(records)
+    if flops := records[0].flops_per_unit:
+        figure.tflops = figure.rate * flops / figure.gpus / 1e12
+        figure.mfu = figure.tflops / spec.bf16_tflops if spec and spec.bf16_tflops else None
+    draws = [(watts, readings.timed_s([r])) for r in records if (watts := readings.power_w(r))]
+    if draws:
+        figure.power_w = sum(watts * seconds for watts, seconds in draws) / sum(s for _, s in draws)
+    figure.peak_memory_gb = max((r.peak_memory_gb for r in records if r.peak_memory_gb), default=None)
+    coldest = max(records, key=lambda record: (record.setup_s or 0) + (record.compile_s or 0))
+    figure.setup_s, figure.compile_s = coldest.setup_s, coldest.compile_s
+    figure.clocks_settled = readings.clocks_settled(records)
+    throttled_s = sum(sample.seconds for record in records for sample in record.samples if sample.throttled)
+    figure.throttled_fraction = throttled_s / figure.timed_s
+    add_notes(figure, *_timing_notes(figure, records))
+
+
+def add_notes(figure: Figure, *notes: str) -> None:
+    figure.notes = " ".join([figure.notes, *notes]).strip()
+
+
+def _failure(record: Record) -> str:
+    cause = f" ({record.cause})" if record.cause else ""
+    words = f"{record.status}{cause}".replace("_", " ")
+    return f"{words}: {' '.join(record.message.split()).rstrip('.')}" if record.message else words
+
+
+def _retraction(record_set: RecordSet, config: Config) -> str:
+    return next(each.reason for each in config.exclude if each.set == record_set.first.set_id)
+
+
+def _set_notes(selection: Selection, config: Config) -> Iterator[str]:
+    shown = selection.shown
+    if selection.status == "retracted":
+        yield f"Retracted: {_retraction(shown, config).rstrip('.')}."
+    elif selection.status == "outdated":
+        yield "Measured with another definition of the case; measure it again."
+    elif shown.failure:
+        yield f"Ended in {_failure(shown.failure)}."
+    elif not shown.complete:
+        yield f"Only {len(shown.good)} of {shown.first.set_size} repeats are done, so it is not ranked."
+    if later := selection.later:
+        yield (
+            f"A later set ended in {_failure(later.failure)}."
+            if later.failure
+            else "A later set is unfinished."
+        )
+    if selection.other_hardware:
+        yield "This machine's name also stands for another GPU, whose figures are kept apart."
+
+
+def _timing_notes(figure: Figure, records: Sequence[Record]) -> Iterator[str]:
+    if any(record.gpu_shared for record in records):
+        yield "Another process used the GPU."
+    if figure.throttled_fraction:
+        yield f"Throttled for {figure.throttled_fraction:.0%} of the timing."
+    if figure.clocks_settled is False:
+        yield "Clocks had not settled."
+    for fallback in dict.fromkeys(fallback for record in records for fallback in record.fallbacks):
+        yield f"Fallback: {fallback.rstrip('.')}."
+
+
+class Verdicts:
+    """Finds the latest health check that examined all the cards behind a figure."""
+
+    def __init__(self, health: Sequence[HealthRecord]) -> None:
+        self._checks: dict[str, list[HealthRecord]] = defaultdict(list)
+        for check in health:
+            for gpu in check.fingerprint.gpus:
+                self._checks[gpu.uuid_hash or ""].append(check)
+
+    def of(self, records: Sequence[Record]) -> str | None:
+        cards = readings.card_hashes(records)
+        for check in reversed(self._checks[min(cards)] if cards else []):
+            if cards <= {gpu.uuid_hash for gpu in check.fingerprint.gpus}:
+                return check.verdict
+        return None
+
+
+def published_figure(result: Published, case: ResolvedCase, config: Config) -> Figure:
+    job, amount = job_of(config, case.name, "full")
+    return Figure(
+        key=make_key("published", result.machine, case.name),
+        label=result.machine,
+        machine=result.machine,
+        gpu=result.gpu,
+        gpus=result.gpus,
+        case=case.name,
+        workload=result.workload,
+        job=job,
+        scale="full",
+        identity=case.identity,
+        recipe=case.recipe,
+        origin="published",
+        basis="published",
+        status="ok",
+        unit=case.workload.unit,
+        amount=amount,
+        rate=result.rate,
+        step_ms=result.step_ms,
+        source=result.source,
+        notes=f"From {result.method}. {result.note or ''}".strip(),
+    )
+
+
+def past_sets(figure: Figure, selection: Selection, config: Config) -> Iterator[PastSet]:
+    cell = selection.cell
+    for each in sorted(cell.sets + cell.retracted, key=lambda each: each.first.set_number):
+        first, status = each.first, set_status(each)
+        timed = [] if each.failure else each.good
+        low, high = stats.interval(timed)
+        row = PastSet(
+            key=figure.key,
+            label=figure.label,
+            machine=figure.machine,
+            gpu=figure.gpu,
+            gpus=figure.gpus,
+            case=figure.case,
+            scale=figure.scale,
+            basis=figure.basis,
+            set_id=first.set_id,
+            set_number=first.set_number,
+            date=first.created.date().isoformat(),
+            commit=first.code.commit,
+            status=status,
+            role="used" if each is selection.shown else "superseded",
+            repeats=len(each.good),
+            rate=readings.rate(timed) if timed else None,
+            rate_low=1 / high if high else None,
+            rate_high=1 / low if low else None,
+            unit=first.unit,
+            reason=_failure(each.failure) if each.failure else None,
+        )
+        if first.set_id in config.excluded_sets:
+            row.role, row.reason = "retracted", _retraction(each, config)
+        elif selection.status == "outdated" or first.identity != figure.identity:
+            row.role = "outdated"
+        elif not each.complete:
+            row.role = "unfinished"
+        yield row
+
+
+def split_parts(figure: Figure, records: Sequence[Record]) -> Iterator[SplitPart]:
+    splits = [split for record in records for split in record.split]
+    for rank in sorted({split.rank for split in splits}):
+        for phase in PHASES:
+            yield SplitPart(
+                key=figure.key,
+                label=figure.label,
+                case=figure.case,
+                gpus=figure.gpus,
+                scale=figure.scale,
+                rank=rank,
+                phase=phase,
+                ms=fmean([getattr(split, f"{phase}_ms") for split in splits if split.rank == rank]),
+            )

@@ -1,0 +1,37 @@
+"""`whichgpu compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from whichgpu.cli.options import DEFAULT_RESULTS, ConfigFile, Json, Results
+from whichgpu.cli.output import print_json, warn, warn_skipped
+from whichgpu.errors import require_extra
+
+
+def compare(
+    prices: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="A price list, in place of the config's.")
+    ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Show shipped, published and projected figures too, as JSON does.")
+    ] = False,
+    results: Results = DEFAULT_RESULTS,
+    config_file: ConfigFile = None,
+    as_json: Json = False,
+) -> None:
+    """Rank the machines by what each job costs to finish."""
+    require_extra("report", "pandas", "scipy")
+    from whichgpu.analysis.study import load_study
+    from whichgpu.analysis.tables import rows_of
+    from whichgpu.cli.ranking import print_ranking
+    from whichgpu.config_file import load_config
+
+    study = load_study(load_config(config_file), results, prices or ())
+    warn_skipped(study.skipped)
+    warn(study.warnings)
+    if as_json:
+        print_json(rows_of(study.results))
+    else:
+        print_ranking(study, everything)

@@ -1,0 +1,63 @@
+"""`whichgpu fit`."""
+
+from dataclasses import asdict
+from itertools import groupby
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from whichgpu.cli.options import ConfigFile, Json
+from whichgpu.cli.output import print_json, print_table, say
+from whichgpu.errors import UserError
+
+if TYPE_CHECKING:
+    from whichgpu.analysis.rows import Fit
+
+
+def fit(
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="30b, 70b, 8x7b, or nanochat-d26 for a depth.")
+    ],
+    bits: Annotated[int | None, typer.Option(metavar="16|8|4", help="Only this precision.")] = None,
+    tokens: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, max=10**8, help="Tokens in memory at once; not nanochat."),
+    ] = None,
+    device_batch: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=4096, help="Sequences at once; nanochat only.")
+    ] = None,
+    config_file: ConfigFile = None,
+    as_json: Json = False,
+) -> None:
+    """Estimate which GPUs hold a model, whole or split by layers."""
+    from whichgpu.analysis.fit import fits
+    from whichgpu.config_file import load_config
+    from whichgpu.machine.catalogue import load_catalogue
+
+    everything = fits(model, load_catalogue(load_config(config_file).catalogue), tokens, device_batch)
+    rows = [row for row in everything if bits in (None, row.bits)]
+    if not rows:
+        known = " or ".join(dict.fromkeys(str(row.bits) for row in everything))
+        raise UserError(f"{model} has no {bits}-bit form here. Choose {known}.")
+    if as_json:
+        print_json([asdict(row) for row in rows])
+        return
+    for (use, precision), group in groupby(rows, lambda row: (row.use, row.bits)):
+        cards = list(group)
+        say(f"{cards[0].model}, {use} at {precision} bits: {cards[0].memory_gb:,.1f} GB ({cards[0].method})")
+        print_table(["GPU", ">GB", "Fits", ">NVLink", ">PCIe"], map(_cells, cards))
+        say()
+    say(
+        "These are estimates. The times are for one pass's transfers between cards, at the links' peak rates."
+    )
+    say("PCIe and NVL cards have NVLink only through a bridge.")
+
+
+def _cells(row: "Fit") -> list[str]:
+    if row.cards == 1:
+        return [row.gpu, f"{row.card_gb:g}", "whole", "", ""]
+    how = f"split over {row.cards}" if row.cards else "no: a layer is too large"
+    if row.device_batch:
+        how += f", or whole at device batch {row.device_batch}"
+    times = ["" if ms is None else f"{ms:,.2f} ms" for ms in (row.nvlink_ms, row.pcie_ms)]
+    return [row.gpu, f"{row.card_gb:g}", how, *times]
