@@ -13,6 +13,7 @@ from whichgpu.cli.discover import discover
 from whichgpu.cli.fit import fit
 from whichgpu.cli.measure import measure
 from whichgpu.cli.prices import prices
+from whichgpu.cli.report import publish, report
 from whichgpu.cli.run import CONTEXT, run
 from whichgpu.cli.tables import tables
 from whichgpu.cli.transfer import export, import_
@@ -29,6 +30,8 @@ app.command(context_settings=CONTEXT)(run)
 app.command()(check)
 app.command()(discover)
 app.command()(measure)
+app.command()(report)
+app.command()(publish)
 app.command()(export)
 app.command("import")(import_)
 app.command()(compare)

@@ -1,0 +1,111 @@
+// Ranks the report's choices again at the reader's prices, by the rules of whichgpu.analysis.answers.
+// The times and the intervals of their ratios come from Python; a test compares the two rankings.
+(() => {
+  "use strict";
+  const form = document.getElementById("price-form");
+  if (!form) return;
+  const data = JSON.parse(document.getElementById("price-data").textContent);
+  const fields = [...form.querySelectorAll("input")];
+
+  function element(name, properties, ...children) {
+    const made = Object.assign(document.createElement(name), properties);
+    made.append(...children);
+    return made;
+  }
+
+  function money(value, currency) {
+    const figures = value > 1 ? 3 : 2;
+    const digits = value >= 0.1 && value < 9.995
+      ? value.toFixed(2)
+      : value.toLocaleString("en-GB", { minimumSignificantDigits: figures, maximumSignificantDigits: figures });
+    return currency in data.symbols ? data.symbols[currency] + digits : `${digits}\u00a0${currency}`;
+  }
+
+  // The price that the reader typed, or null where the report's own stands.
+  function typedPrice(field) {
+    const text = field.value.replace(data.symbols[data.currency] ?? data.currency, "").trim();
+    // "1,234" may be a thousand times "1,23", so it is refused and not guessed.
+    const readable = /^(\d+[.,]?\d*|[.,]\d+)$/.test(text) && !/^[1-9]\d{0,2},\d{3}$/.test(text);
+    const price = readable ? Number(text.replace(",", ".")) : NaN;
+    const valid = price > 0 && price < 1e9;
+    field.setAttribute("aria-invalid", !valid && text !== "");
+    return valid && field.value !== field.defaultValue ? price : null;
+  }
+
+  function rank(choices, prices) {
+    const all = choices.map((choice, place) => {
+      const typed = prices[choice.field];
+      const offer = typed ? { price: typed * choice.gpus, currency: data.currency } : choice;
+      return { ...choice, place, currency: offer.currency, cost: offer.price ? offer.price * choice.hours : null };
+    }).sort((a, b) => a.hours - b.hours);
+    // Money or billing units, whichever prices more of them; money if it is a draw.
+    const inMoney = all.filter((each) => each.cost && each.currency === data.currency);
+    const inUnits = all.filter((each) => each.cost && each.currency !== data.currency);
+    const priced = (inUnits.length > inMoney.length ? inUnits : inMoney).sort((a, b) => a.cost - b.cost);
+    return { priced, unpriced: all.filter((each) => !priced.includes(each)) };
+  }
+
+  function tooClose(one, other) {
+    const [a, b] = one.place > other.place ? [one, other] : [other, one];
+    const interval = a.against[b.place];
+    const shift = Math.log((a.cost / a.hours) / (b.cost / b.hours));
+    if (a.cost === b.cost || (interval && interval[0] + shift <= 0 && 0 <= interval[1] + shift)) return true;
+    const difference = Math.max(a.cost, b.cost) / Math.min(a.cost, b.cost) - 1;
+    return difference < data.closePercent / 100 && Math.min(a.cards, b.cards) < data.enoughCards;
+  }
+
+  function verdict(priced, ties, deadline) {
+    if (!priced.length) return "No machine has a price yet.";
+    const best = priced[0].label;
+    const rivals = ties.length > 1 ? `${ties.length} others` : ties[0]?.label;
+    let said = ties.length ? `Too close to call: ${best} and ${rivals}.` : `Cheapest: ${best}.`;
+    if (deadline) {
+      const inTime = priced.find((each) => each.totalHours <= deadline);
+      said += ` Within ${deadline}\u00a0h: ${inTime ? inTime.label : "none"}.`;
+    }
+    return said;
+  }
+
+  function row(choice, position, close) {
+    const name = element("td", {}, choice.label);
+    if (choice.mark) name.append(" ", element("span", { className: `tag ${choice.mark}` }, choice.mark));
+    const cost = choice.cost ? money(choice.cost, choice.currency) : "no price";
+    const cells = [element("td", {}, position), name, element("td", {}, cost), element("td", {}, choice.time)];
+    return element("tr", { className: close ? "leader" : "" }, ...cells);
+  }
+
+  function card(job) {
+    const options = job.cases.map((each) => element("option", {}, each.name));
+    const select = element("select", { ariaLabel: `Case for ${job.title}`, onchange: update }, ...options);
+    const said = element("p", { className: "verdict", ariaLive: "polite" });
+    const body = element("tbody", {});
+    const head = element("tr", {}, ...["Rank", "Machine", "Cost", "Time"].map((name) => element("th", {}, name)));
+    const table = element("table", {}, element("thead", {}, head), body);
+    const title = element("h3", {}, job.title);
+    const scroller = element("div", { className: "scroll", tabIndex: 0 }, table);
+    document.getElementById("rankings").append(element("div", { className: "ranking" }, title, select, said, scroller));
+    return (prices) => {
+      const { choices, deadline } = job.cases[select.selectedIndex];
+      const { priced, unpriced } = rank(choices, prices);
+      const ties = priced.slice(1).filter((each) => tooClose(priced[0], each));
+      said.textContent = verdict(priced, ties, deadline);
+      body.replaceChildren(
+        ...priced.map((each, place) => row(each, `${place + 1}`, place === 0 || ties.includes(each))),
+        ...unpriced.map((each) => row(each, "–", false)),
+      );
+    };
+  }
+
+  const cards = data.jobs.map(card);
+
+  function update() {
+    const prices = fields.map(typedPrice);
+    cards.forEach((show) => show(prices));
+  }
+
+  form.addEventListener("input", update);
+  // The event comes before the fields are cleared.
+  form.addEventListener("reset", () => setTimeout(update));
+  form.addEventListener("submit", (event) => event.preventDefault());
+  update();
+})();

@@ -1,0 +1,156 @@
+"""Made-up results folders for the report's tests. No figure here was measured."""
+
+from datetime import timedelta
+from itertools import combinations, permutations
+
+from factories import START, make_fingerprint, make_set
+
+from whichgpu import store
+from whichgpu.config_file import parse_config
+from whichgpu.health.model import Evidence, Finding, GpuRates, PeerPath
+from whichgpu.machine.model import GpuTelemetry, Host, Link, Telemetry
+from whichgpu.records import Code, HealthRecord, Sample, Split
+
+# A rate, and the units in a step, for one GPU of speed 1.
+CASES = {
+    "ising-reference": (1.0e10, 2e9),
+    "ising-tuned": (4.5e11, 2e9),
+    "convnext-reference": (250, 64),
+    "convnext-tf32": (400, 64),
+    "convnext-tuned": (1800, 64),
+    "nanochat-bf16": (85_000, 524_288),
+    "nanochat-fp8": (100_000, 524_288),
+}
+HOSTILE = [
+    "<script>window.broken=1</script>",
+    '"><img src=x onerror=window.broken=1>',
+    "{{< env HOME >}} {{< include index.qmd >}}",
+    '#panic("x") $a$ @ref <label> ]',
+    "=SUM(1+1) | *a* _b_ `c` ``` \\",
+    "../../up & 日本語 [l](u) " + "long" * 15,
+]
+
+
+def fingerprint_of(machine, variant, gpus):
+    fingerprint = make_fingerprint(variant, gpus, card=machine)
+    for gpu in fingerprint.gpus:
+        gpu.memory_gb, gpu.power_limit_w, gpu.pcie_max_gen, gpu.pcie_max_width = 85.5, 700, 5, 16
+        gpu.numa_node = gpu.index // 4
+    fingerprint.links = [
+        Link(a=a, b=b, kind="NV18" if "sxm" in variant else "NV12" if a // 2 == b // 2 else "SYS")
+        for a, b in combinations(range(len(fingerprint.gpus)), 2)
+    ]
+    fingerprint.driver = "580.1" if variant else None
+    fingerprint.host = Host(cpus_usable=16 * gpus, memory_gb=137, cpu_model="Made-up CPU", numa_nodes=1)
+    fingerprint.software = {"python": "3.12.1", "torch": "2.11.0"}
+    return fingerprint
+
+
+def runs(machine, variant, case, speed=1.0, gpus=1, waiting=0.0, spread=0.004, **fields):
+    """Three repeats, with a split and telemetry. `waiting` is the share of a step spent on data."""
+    rate, units = CASES[case.removesuffix("-files")]
+    rate *= speed * gpus**0.93
+    units *= gpus if "convnext" in case else 1
+    step_ms = 1000 * units / rate
+    shares = {"forward_ms": 0.32, "backward_ms": 0.62, "optimiser_ms": 0.05, "idle_ms": 0.01}
+    exchange = 1 - gpus**-0.07
+    parts = {name: share * step_ms * (1 - waiting - exchange) for name, share in shares.items()}
+    parts |= {"data_ms": waiting * step_ms, "communication_ms": exchange * step_ms}
+    readings = [
+        GpuTelemetry(index=i, sm_clock_mhz=[1700] * 9, power_w=[650] * 9, throttle_reasons=[[]] * 9)
+        for i in range(gpus if variant else 0)
+    ]
+    details = {
+        "fingerprint": fingerprint_of(machine, variant, gpus),
+        "setup_s": 4,
+        "compile_s": 50,
+        "peak_memory_gb": 60,
+        "telemetry": Telemetry(span_s=10, time_s=list(range(9)), gpus=readings),
+    }
+    if "ising" not in case:
+        details["split"] = [Split(rank=rank, **parts) for rank in range(gpus)]
+        details |= {"exchanged_gb": 5.73, "flops_per_unit": 6.2e9}
+    if "convnext" in case:
+        details |= {"exchanged_gb": 0.35, "flops_per_unit": 9.2e10, "settings": {"input": "synthetic"}}
+    records = make_set([rate] * 3, machine, case, variant, gpus, **(details | fields))
+    for record, noise in zip(records, (1 - spread, 1, 1 + spread), strict=True):
+        steps = max(1, round(10_000 / step_ms))
+        record.samples = [Sample(seconds=noise * steps * step_ms / 1000, steps=steps, units=steps * units)]
+    return records
+
+
+def check(machine, variant, gpus=1, verdict="keep", findings=()):
+    rates = [
+        GpuRates(index=i, fp32_tflops=50, tf32_tflops=150, bf16_tflops=300 - i, memory_gb_s=800)
+        for i in range(gpus)
+    ]
+    peers = [
+        PeerPath(source=a, target=b, access=True, correct=True, copy_gb_s=250 if a // 2 == b // 2 else 25)
+        for a, b in permutations(range(gpus), 2)
+    ]
+    return HealthRecord(
+        id=store.new_id(),
+        created=START - timedelta(minutes=1),
+        machine=machine,
+        code=Code(version="0"),
+        fingerprint=fingerprint_of(machine, variant, gpus),
+        evidence=Evidence(gpus=rates, peers=peers),
+        verdict=verdict,
+        findings=list(findings),
+    )
+
+
+def on_files(machine, variant, speed):
+    observed = {"page_cache_fraction": 1.0, "broken_files": 2}
+    settings = {"input": "generated files"}
+    return runs(machine, variant, "convnext-tuned-files", speed, settings=settings, observed=observed)
+
+
+def one_gpu(machine, variant, speed):
+    return [check(machine, variant), *(r for case in CASES for r in runs(machine, variant, case, speed))]
+
+
+def laptop():
+    return [r for case in CASES for r in runs("laptop", None, case, 0.01, scale="smoke", spread=0.1)]
+
+
+def cluster(size, cases=CASES):
+    """Machines with several GPU counts, failures, a rerun, a bad verdict and hostile names."""
+    speeds = {
+        "h100-sxm": 1,
+        "h200-sxm": 1.15,
+        "l40s": 0.35,
+        "h100-nvl": 0.8,
+        "b200": 2,
+        "a100-sxm-80gb": 0.45,
+    }
+    names = [*HOSTILE, *(f"node-{number}" for number in range(size))][:size]
+    brake = Finding(
+        id="brake", severity="return", message=f"The power brake is on: {HOSTILE[0]}", advice="Ask"
+    )
+    records = []
+    for number, name in enumerate(names):
+        variant, speed = list(speeds.items())[number % len(speeds)]
+        speed *= 1 - 0.013 * number
+        counts = (1, 2, 4, 8)[: 1 + number % 4]
+        records.append(check(name, variant, counts[-1], *(("return", [brake]) if number == 3 else ())))
+        for case in cases:
+            for gpus in (1,) if "ising" in case else counts:
+                if variant == "l40s" and "nanochat" in case:
+                    failure = {"cause": "gpu_memory", "message": HOSTILE[2], "set_size": 3}
+                    records += make_set(["out_of_memory"], name, case, variant, gpus, **failure)
+                else:
+                    records += runs(name, variant, case, speed, gpus, waiting=0.4 * (number == 1))
+    return [*records, *runs(names[0], "h100-sxm", list(cases)[-1], 0.97, set_number=2)]
+
+
+def configured(prices=None, **content):
+    """The default cases and jobs, with a price a GPU-hour for some machines."""
+    machines = {name: {"price_per_gpu_hour": price} for name, price in (prices or {}).items()}
+    return parse_config({"machines": machines, **content}, "test")
+
+
+def stored(results, records):
+    for record in records:
+        store.add(results, record)
+    return results

@@ -1,0 +1,1 @@
+"""The figures. Each function draws one panel from rows of the study."""

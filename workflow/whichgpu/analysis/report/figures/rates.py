@@ -1,0 +1,69 @@
+"""A case's rate on each machine."""
+
+from collections.abc import Sequence
+
+from matplotlib.axes import Axes
+
+from whichgpu.analysis.report import plots, words
+from whichgpu.analysis.report.page import Panel
+from whichgpu.analysis.report.view import Row, View
+
+BAD = "#a4262c"
+
+
+def rate_bars(view: View, rows: Sequence[Row], largest: float) -> Panel:
+    """One bar a row, for each GPU. `largest` is the longest bar among the panels that stand together."""
+    first = rows[0]
+    divisor, unit = words.rate_unit(largest, first.unit)
+    marks = [view.mark(row) for row in rows]
+    names = [
+        plots.short(view.label(row)) + (f"\n({mark})" if mark else "")
+        for row, mark in zip(rows, marks, strict=True)
+    ]
+    axes = plots.rows_panel(first.case, names, 0.33 if any(marks) else 0.24)
+    axes.tick_params(axis="y", labelsize=8.5)
+    axes.set_xlim(0, 1.25 * largest / divisor)
+    axes.set_xlabel(unit + " a GPU" * any(row.gpus > 1 for row in rows))
+    plots.plain_ticks(axes.xaxis)
+    said = [_bar(view, axes, place, row, divisor * row.gpus) for place, row in enumerate(rows)]
+    told = (
+        f"{view.label(row)}{f' ({mark})' if mark else ''}: {text}"
+        for row, mark, text in zip(rows, marks, said, strict=True)
+    )
+    return plots.finish(
+        axes,
+        f"rate-{first.case}" + "-smoke" * (first.scale == "smoke"),
+        view.data(rows, "rate", "rate_low", "rate_high", "unit", "repeats", "cards"),
+        f"Bar chart of {first.case} in {unit} a GPU. {'; '.join(told)}.",
+        "Longer is faster. Whiskers are 95% intervals."
+        + " Hatched bars are published figures." * ("published" in marks),
+    )
+
+
+def _bar(view: View, axes: Axes, place: int, row: Row, divisor: float) -> str:
+    """Draw a row, and return the words beside it. A failure is written out: it has no bar, not a zero."""
+    end, text, ink = 0.0, words.status(row.status), BAD
+    if row.rate is not None:
+        end, colour = row.rate / divisor, view.colour(row.gpu)
+        text, ink = words.number(end) + (f" ({text})" if row.status != "ok" else ""), plots.INK
+        look = {"facecolor": "white", "hatch": "////"} if row.origin == "published" else {"facecolor": colour}
+        axes.barh(place, end, 0.62, edgecolor=colour, linewidth=0.8, **look)
+        if row.rate_low is not None:
+            limit = axes.get_xlim()[1]
+            end = limit if row.rate_high is None else min(limit, row.rate_high / divisor)
+            axes.plot(
+                [row.rate_low / divisor, end], [place] * 2, "|-", color=plots.INK, linewidth=1, markersize=4
+            )
+            end = min(end, 0.86 * limit)
+    axes.annotate(
+        text,
+        (end, place),
+        (4, 0),
+        textcoords="offset points",
+        va="center",
+        color=ink,
+        fontsize=8.5,
+        in_layout=False,
+        bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.5},
+    )
+    return text

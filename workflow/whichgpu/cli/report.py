@@ -1,0 +1,59 @@
+"""`whichgpu report` and `whichgpu publish`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from whichgpu.cli.options import DEFAULT_RESULTS, ConfigFile, Results
+from whichgpu.errors import require_extra
+
+if TYPE_CHECKING:
+    from whichgpu.analysis.study import Study
+
+Remote = Annotated[
+    str | None,
+    typer.Option("--push", metavar="REMOTE", help="Also push it to the gh-pages branch of this git remote."),
+]
+
+
+def report(results: Results = DEFAULT_RESULTS, config: ConfigFile = None) -> None:
+    """Build the report, one HTML page that works offline, and print its path."""
+    from whichgpu.harness.lock import quiet_machine
+
+    with quiet_machine():
+        study = _study(config, results)
+        from whichgpu.analysis.report.site import build_report
+
+        print(build_report(study, results))
+
+
+def publish(results: Results = DEFAULT_RESULTS, config: ConfigFile = None, remote: Remote = None) -> None:
+    """Build a site with the page, a PDF, the tables and the records, and print its folder."""
+    from whichgpu.analysis.report.push import BRANCH, push
+    from whichgpu.harness.lock import quiet_machine
+
+    with quiet_machine():
+        study = _study(config, results)
+        from whichgpu.analysis.report.site import build_publication
+
+        site = build_publication(study, results)
+    print(site)
+    if remote is not None:
+        pushed = push(site, remote)
+        print(f"Pushed to {BRANCH}." if pushed else f"{BRANCH} holds this site already.", file=sys.stderr)
+
+
+def _study(config: Path | None, results: Path) -> "Study":
+    """Checks for the tools first, so that their absence costs no waiting and no traceback."""
+    require_extra("report", "pandas", "scipy", "seaborn")
+    from whichgpu.analysis.report.render import find_quarto
+    from whichgpu.analysis.study import load_study
+    from whichgpu.config_file import load_config
+
+    find_quarto()
+    study = load_study(load_config(config), results)
+    for path, why in study.skipped.items():
+        print(f"whichgpu: left out {path}: {why}.", file=sys.stderr)
+    return study
