@@ -96,11 +96,11 @@ __device__ inline void convolve(const In* __restrict__ in, const float* __restri
     UNROLL for (int r = 0; r < PAD; ++r) begin_row(r, sums[PAD + r]);
 #pragma unroll 1
     for (int row = 0; row < HEIGHT; ++row) {
+        strip.expect(in, row);
+        if (BACKWARD) strip.expect(addend, row + PAD);
         float values[SPAN];
         strip.load(in, row, values);
         begin_row(row + PAD, sums[TAPS - 1]);
-        strip.expect(in, row);
-        if (BACKWARD) strip.expect(addend, row + PAD);
         UNROLL for (int r = 0; r < TAPS; ++r) {
             // Each row's sum lands one place up, which moves the window at no cost.
             float finished[COLUMNS];
@@ -135,11 +135,11 @@ KERNEL weight_gradient(const float* __restrict__ in, const bfloat16* __restrict_
     UNROLL for (int r = 0; r < PAD; ++r) strip.load(gradient, r, window[PAD + r]);
 #pragma unroll 1
     for (int row = 0; row < HEIGHT; ++row) {
+        strip.expect(in, row);
+        strip.expect(gradient, row + PAD);
         float values[SPAN];
         strip.load(in, row, values);
         strip.load(gradient, row + PAD, window[TAPS - 1]);
-        strip.expect(in, row);
-        strip.expect(gradient, row + PAD);
         UNROLL for (int i = 0; i < COLUMNS; ++i) sums[TAPS * TAPS] += window[PAD][i];
         UNROLL for (int r = 0; r < TAPS; ++r) {
             UNROLL for (int i = 0; i < COLUMNS; ++i) {

@@ -22,6 +22,7 @@ from whichgpu.workloads.convnext.generate import generated_folder
 from whichgpu.workloads.convnext.page_cache import in_page_cache
 
 MEAN, DEVIATION = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 MOST_FILES = 20_000_000
 MOST_FILE_BYTES = 256 << 20
 MOST_BROKEN_IN_A_ROW = 1000
@@ -74,14 +75,14 @@ class Folder:
             yield list(islice(order, batch))
 
     def load(self, index: int, decode: Callable[[bytes], Decoded], tally: Tally) -> tuple[Decoded, int]:
-        """A decoded file and its label. The next good file stands in for a broken one, so batches stay full."""
+        """A decoded file and its label. The next good file takes a broken one's place in the batch."""
         for skipped in range(min(len(self.files), MOST_BROKEN_IN_A_ROW)):
             position = (index + skipped) % len(self.files)
             path, label = self.files[position]
             try:
                 cached = in_page_cache(path) if position % CACHE_PROBE_EVERY == 0 else None
                 decoded = decode(_read(path))
-            except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+            except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError):
                 tally.broken.add(position)
                 continue
             tally.read += 1
@@ -92,7 +93,7 @@ class Folder:
 
     def cropped(self, data: bytes) -> Image.Image:
         """Pillow goes by content, so it also takes greyscale, CMYK and a PNG named .JPEG."""
-        image = Image.open(io.BytesIO(data)).convert("RGB")
+        image = Image.open(io.BytesIO(data), formats=FORMATS).convert("RGB")
         if max(image.size) > 1000 * min(image.size):
             raise ValueError("Resizing so thin an image would take gigabytes.")
         return functional.center_crop(functional.resize(image, [self.short_side]), [self.image_size])

@@ -33,7 +33,8 @@ def suits_gpu(data: bytes) -> bool:
 
 
 def decode(jpegs: list[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
-    return decode_jpeg(jpegs, ImageReadMode.RGB, device) if jpegs else []
+    images = decode_jpeg(jpegs, ImageReadMode.RGB, device) if jpegs else []
+    return [image.contiguous() for image in images]
 
 
 class Resizer:

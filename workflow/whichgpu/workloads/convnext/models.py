@@ -36,7 +36,7 @@ def build_model(name: str, classes: int) -> tuple[nn.Module, str]:
 
 
 def training_flops(model: nn.Module, image: torch.Tensor) -> float:
-    """For one image. The backward pass counts as two forward ones: PyTorch overcounts grouped convolutions."""
+    """For one image. Backward counts as twice forward, since PyTorch overcounts grouped convolutions."""
     # Autograd nodes of the real weights would remember this stream, and could spoil a later capture.
     weights = {name: weight.detach() for name, weight in model.named_parameters()}
     model.eval()

@@ -159,6 +159,7 @@ class ConvnextRunner(Runner):
 
     def marked_step(self, mark: Mark) -> None:
         """DDP's all-reduce runs inside the backward pass, where the profile knows it by name."""
+        self.graph = None  # The timing is over, and a small card can't hold its memory beside this step's.
         with self._own_stream():
             with mark("data"):
                 self.feed.fill(self.images, self.labels)

@@ -1,0 +1,19 @@
+"""Runs the fused model on a CPU. Triton's interpreter must be chosen before Triton is imported."""
+
+import json
+
+import torch
+from torchvision.models.convnext import CNBlockConfig, ConvNeXt
+
+import cuda_on_cpu
+from whichgpu.workloads.convnext import fused, nvrtc, pointwise
+
+nvrtc.load = cuda_on_cpu.load
+# Few programs, so that each takes several tiles.
+pointwise.TUNING = dict.fromkeys(pointwise.TUNING, pointwise.Tuning(2048, 4, programs=2))
+torch.manual_seed(0)
+# Widths that are no power of two, and sides of 9 and 4 that no strip or patch divides.
+model = ConvNeXt([CNBlockConfig(24, 40, 2), CNBlockConfig(40, None, 1)], 0.5, num_classes=5)
+model.to(memory_format=torch.channels_last)
+images = torch.randn(3, 3, 37, 37).to(torch.bfloat16, memory_format=torch.channels_last)
+print(json.dumps(fused.errors_against_torchvision(model, images)))
