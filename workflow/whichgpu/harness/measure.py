@@ -195,6 +195,6 @@ class Bench:
             distributed=distributed,
             seconds=timing.seconds if key.scale == "full" else timing.smoke_seconds,
             deadline_s=timing.deadline_s,
-            split_long_steps=not opened.good or self.trace,
+            costly_split=not opened.good or self.trace,
             trace=opened.build_path("traces", opened.next_attempt).absolute() if self.trace else None,
         )

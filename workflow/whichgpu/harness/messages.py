@@ -30,7 +30,8 @@ class Order(Model):
     distributed: bool
     seconds: float
     deadline_s: float
-    split_long_steps: bool
+    costly_split: bool
+    """Take the split even if that needs seconds."""
     trace: Path | None = None
     """The start of the names of the ranks' profiles."""
 

@@ -12,20 +12,16 @@ from torch.autograd import DeviceType
 from torch.autograd.profiler import profile, record_function
 
 from whichgpu.harness.clock import Slowest
-from whichgpu.harness.split import Kernel, Span, divide, innermost, on_gpu
+from whichgpu.harness.split import Kernel, Plan, Span, divide, innermost, on_gpu
 from whichgpu.records import Split
 from whichgpu.workloads.contract import Context, Phase, Runner, unmarked
 
-PROFILED_S = 0.2
-MAX_STEPS = 5
 CUDA_CALL = re.compile(r"cu(da)?[A-Z]")
 
 
-def take_split(
-    runner: Runner, context: Context, step_s: float, rehearse: bool, slowest: Slowest, trace: Path | None
-) -> Split:
-    """One rank's mean step. `rehearse` first runs a step that pays for whatever happens only once."""
-    steps = max(1, min(MAX_STEPS, round(PROFILED_S / step_s)))
+def take_split(runner: Runner, context: Context, plan: Plan, slowest: Slowest, trace: Path | None) -> Split:
+    """One rank's mean step."""
+    steps = plan.profiled
     cuda = context.device == "cuda"
     marks: list[Span] = []
 
@@ -41,9 +37,9 @@ def take_split(
         stack.callback(gc.enable)
         if cuda or trace:
             # Recording the host's operators slows it, which would show as idle time. Only a trace needs them.
-            profiler = profile(use_device="cuda" if cuda else None, use_cpu=bool(trace), use_kineto=True)
+            profiler: Any = profile(use_device="cuda" if cuda else None, use_cpu=bool(trace), use_kineto=True)
             stack.enter_context(profiler)
-        if rehearse:
+        for _ in range(plan.rehearsed):
             runner.marked_step(unmarked)
         runner.synchronize()
         slowest(0)

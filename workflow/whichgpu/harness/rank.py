@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from whichgpu.harness import clock, failures
+from whichgpu.harness import clock, failures, split
 from whichgpu.harness.environment import THREAD_COUNTS
 from whichgpu.harness.guard import die_with_parent
 from whichgpu.harness.messages import Block, Measurement, Order, State, order_path, save_state
@@ -23,8 +23,8 @@ from whichgpu.workloads.command.program import ProgramFailed
 from whichgpu.workloads.command.runner import StepReader
 from whichgpu.workloads.contract import Context, Runner
 
-# Profiling a step longer than this on every repeat would cost more than it tells.
-LONG_STEP_S = 1
+# A split that takes longer is not worth paying for on every repeat.
+CHEAP_SPLIT_S = 2
 
 
 class RankProcess:
@@ -138,13 +138,13 @@ class RankProcess:
             return clock.time_blocks(runner, seconds, step_s, self.slowest)
 
     def _split(self, runner: Runner, blocks: list[Block]) -> None:
-        step_s = blocks[-1].seconds / blocks[-1].steps
-        long = step_s > LONG_STEP_S
-        if not runner.splits or (long and not self.order.split_long_steps):
+        step_s = sum(block.seconds for block in blocks) / sum(block.steps for block in blocks)
+        plan = split.plan(step_s, runner.warmup_steps)
+        if not runner.splits or (sum(plan) * step_s > CHEAP_SPLIT_S and not self.order.costly_split):
             return
         from whichgpu.harness.profiling import take_split
 
-        self.state.split = take_split(runner, self.context, step_s, not long, self.slowest, self.order.trace)
+        self.state.split = take_split(runner, self.context, plan, self.slowest, self.order.trace)
 
 
 def _check(runner: Runner) -> Check:
@@ -170,6 +170,7 @@ def _peak_host_memory_gb() -> float:
 def main() -> None:
     die_with_parent()
     faulthandler.enable()
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     status = RankProcess(Path(sys.argv[1])).run()
     sys.stdout.flush()
     sys.stderr.flush()

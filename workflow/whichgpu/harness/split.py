@@ -13,6 +13,27 @@ from whichgpu.records import Split
 PRECEDENCE = ("forward", "backward", "optimiser", "communication", "data")
 
 
+PROFILED_S = 0.2
+MAX_STEPS = 5
+LONG_STEP_S = 1
+
+
+class Plan(NamedTuple):
+    rehearsed: int
+    """Steps that run first, and are left out."""
+    profiled: int
+
+
+def plan(step_s: float, warmup_steps: int) -> Plan:
+    """A loader fills its queue while the profiler starts, and then delivers in bursts.
+
+    Both would hide the wait for data. The workload's warm-up is the measure of that queue.
+    """
+    if step_s > LONG_STEP_S and warmup_steps <= 1:
+        return Plan(0, 1)
+    return Plan(max(1, 2 * warmup_steps), max(1, warmup_steps, min(MAX_STEPS, round(PROFILED_S / step_s))))
+
+
 class Span(NamedTuple):
     start_ns: int
     end_ns: int
