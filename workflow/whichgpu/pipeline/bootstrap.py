@@ -23,7 +23,7 @@ from whichgpu.pipeline.lock import STATE, sole_run
 from whichgpu.pipeline.messages import one_message
 
 RATTLER = "py-rattler==0.30.0"
-CONDA = ("conda==26.7.3", "python==3.11.17")
+CONDA = ("conda==26.7.3", "python==3.12.15")
 OLDEST_CONDA = (24, 7, 1)  # that Snakemake accepts
 # What the Snakefile imports beyond Snakemake's own needs: modules, and the packages that have them.
 _BASE_MODULES = {"pynvml": "nvidia-ml-py", "rich": "rich"}
@@ -106,6 +106,7 @@ def _install_conda(prefix: Path) -> None:
             PYTHONPATH=scratch,
             PYTHONNOUSERSITE="",
         )
+    (prefix / ".condarc").write_text("channels: [conda-forge]\nchannel_priority: strict\n")
 
 
 def _is_usable(conda: str) -> bool:

@@ -11,11 +11,11 @@ import yaml
 
 from whichgpu.config import Billing, Machine
 from whichgpu.errors import UserError
-from whichgpu.machine.catalogue import load_catalogue
 from whichgpu.pipeline.slurm import ask
 
 GPU_COUNTS = (1, 2, 4, 8)
 _UNUSABLE = re.compile(r"down|drain|fail|maint|inval|future|unk|not_responding", re.I)
+_MODEL = re.compile(r"(?<![a-z\d])(g?[abhpv][123]00|a\d0|a\d000|l40?s?|t4|[gr]tx\w*)(?![a-z\d])", re.I)
 # Slurm's memory weights are for one of this unit, and for a MiB without a suffix.
 _UNITS_IN_A_GIB = {"k": 2**20, "": 2**10, "m": 2**10, "g": 1, "t": 2**-10, "p": 2**-20}
 
@@ -101,10 +101,9 @@ def _limit_minutes(max_time: str) -> int | None:
 
 def _kinds(nodes: list[Node], gpu_type: str | None) -> dict[str | None, list[Node]]:
     """The nodes by the constraint that picks them. Untyped GPUs can be told apart only by a feature."""
-    models = {name.partition("-")[0] for name in load_catalogue()}
     kinds: dict[str | None, list[Node]] = defaultdict(list)
     for node in nodes:
-        named = sorted(each for each in node.features if models & set(re.split(r"[^a-z0-9]+", each.lower())))
+        named = sorted(filter(_MODEL.search, node.features))
         kinds[max(named, key=len) if named and gpu_type is None else None].append(node)
     return kinds
 

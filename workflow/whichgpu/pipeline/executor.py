@@ -15,10 +15,6 @@ from whichgpu.pipeline.slurm import ENDINGS, REFUSED, killed_for_memory
 _LONGEST_SLEEP_IN_INTERVALS = 3
 
 
-def as_the_executor_knows(state: str) -> str:
-    return "FAILED" if state == "PREEMPTED" else state
-
-
 def watch(on_failure: Callable[[str, str, str], None]) -> None:
     """Call `on_failure(output, ending, detail)` for each job that fails. `ending` is a key of ENDINGS."""
     import snakemake_executor_plugin_slurm as plugin
@@ -45,14 +41,16 @@ def watch(on_failure: Callable[[str, str, str], None]) -> None:
         if command.startswith("squeue"):
             # The executor judges an UNKNOWN job by whether its output is there.
             found = dict.fromkeys(expected, "UNKNOWN") | found
-        return {job: as_the_executor_knows(state) for job, state in found.items()}, seconds
+        return {job: "FAILED" if state == "PREEMPTED" else state for job, state in found.items()}, seconds
 
     def report_job_error(self: Any, info: Any, msg: str | None = None, **kwargs: Any) -> None:
         ending, detail = states.get(info.external_jobid, REFUSED), ""
         if ending == REFUSED:
             detail = refusal(msg or "")
-        elif ending not in ENDINGS or ending == "FAILED":
-            ending = "OUT_OF_MEMORY" if killed_for_memory(info.aux["slurm_logfile"]) else "FAILED"
+        elif ending != "TIMEOUT" and killed_for_memory(info.aux["slurm_logfile"]):
+            ending = "OUT_OF_MEMORY"
+        elif ending not in ENDINGS:
+            ending = "FAILED"
         try:
             on_failure(str(info.job.output[0]), ending, detail)
         finally:

@@ -90,10 +90,10 @@ def jobs_from_here() -> list[QueuedJob]:
 
 
 def killed_for_memory(log: Path) -> bool:
-    """Slurm calls a job FAILED when only its step ran out of memory, and says why in the job's log."""
+    """Slurm calls a job FAILED or CANCELLED when a step ran out of memory, and says why in its log."""
     try:
         return (
-            re.search(rb"oom[-_]kill|Exceeded (job|step) memory limit", log.read_bytes()[-(2**16) :])
+            re.search(rb"oom[-_]kill|[Ee]xceeded (job |step )?memory limit", log.read_bytes()[-(2**16) :])
             is not None
         )
     except OSError:
