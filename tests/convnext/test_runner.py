@@ -110,7 +110,10 @@ def gradients(scheme, rank, ranks, scratch):
     runner.model.eval()  # Ranks draw their own stochastic depth.
     runner.compile()
     found = {name: weight.grad.clone() for name, weight in runner.model.named_parameters()}
+    phases = []
+    runner.marked_step(lambda phase: nullcontext(phases.append(phase)))
     runner.step()
+    assert phases.count("communication") == (ranks > 1)
     assert runner.units_per_step == 6
     assert runner.check().passed
     if ranks > 1:

@@ -2,12 +2,14 @@
 
 import gc
 import math
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.autograd.graph import register_multi_grad_hook
 from torch.nn.parallel import DistributedDataParallel
 from torchvision.models import ConvNeXt
 
@@ -144,10 +146,20 @@ class ConvnextRunner(Runner):
                 loss = nn.functional.cross_entropy(self.forward(self.images).float(), self.labels)
             self.loss.copy_(loss.detach())
             torch.maximum(self.worst_loss, self.loss, out=self.worst_loss)  # A NaN stays.
-        with mark("backward"):
+        with mark("backward"), self._marking_all_reduce(mark):
             loss.backward()
         with mark("optimiser"):
             self.optimiser.step()
+
+    @contextmanager
+    def _marking_all_reduce(self, mark: Mark) -> Iterator[None]:
+        """DDP waits for its all-reduce after the last gradient. On a GPU the profile shows NCCL by name."""
+        with ExitStack() as stack:
+            if mark is not unmarked and self.context.distributed and not self.on_gpu:
+                weights = list(self.model.parameters())
+                hook = register_multi_grad_hook(weights, lambda _: stack.enter_context(mark("communication")))
+                stack.callback(hook.remove)
+            yield
 
     def step(self) -> None:
         with self._own_stream():
@@ -158,7 +170,6 @@ class ConvnextRunner(Runner):
                 self.graph.replay()
 
     def marked_step(self, mark: Mark) -> None:
-        """DDP's all-reduce runs inside the backward pass, where the profile knows it by name."""
         self.graph = None  # The timing is over, and a small card can't hold its memory beside this step's.
         with self._own_stream():
             with mark("data"):
