@@ -1,0 +1,117 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from whichgpu.analysis.logs import parse_log
+from whichgpu.errors import UserError
+
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
+
+
+def lines(times, first=0, total=1000):
+    return [
+        f"step {step:05d}/{total:05d} (0.01%) | loss: 7.5 | dt: {ms:.2f}ms | tok/sec: 1,024 | mfu: 47.5"
+        for step, ms in enumerate(times, first)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ms", "price", "cost"), [(702, 1.6, 37.16), (1412, 2.39, 111.66), (2032, 2.69, 180.85)]
+)
+def test_the_published_costs(cli, ms, price, cost):
+    arguments = ("cost", "--step-ms", ms, "--steps", 14889, "--gpus", 8, "--price", price)
+    result = cli(*arguments, "--json").json()
+    assert result == pytest.approx(
+        {"step_ms": ms, "steps": 14889, "hours": ms * 14889 / 3.6e6, "cost": cost}, 2e-4
+    )
+    assert f"{cost:.2f}" in cli(*arguments).out
+
+
+def test_cost_from_a_log_leaves_out_compiling(cli):
+    Path("run.log").write_text("\n".join(lines([30_000, 900] + [360] * 498)), encoding="utf-16")
+    result = cli("cost", "--log", "run.log", "--gpus", 2, "--price", 5, "--json").json()
+    assert [result[key] for key in ("step_ms", "steps", "hours", "cost", "cost_left")] == [
+        360,
+        1000,
+        0.1,
+        1,
+        0.5,
+    ]
+    assert (
+        cli("cost", "--log", "run.log", "--steps", 2000, "--gpus", 2, "--price", 5, "--json").json()["cost"]
+        == 2
+    )
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "--gpus 1 --price 1",
+        "--step-ms 5 --gpus 1 --price 1",
+        "--step-ms 5 --steps 5 --gpus 1",
+        "--step-ms nan --steps 5 --gpus 1 --price 1",
+        "--step-ms 5 --steps 5 --gpus 0 --price 1",
+        "--step-ms 5 --steps 5 --gpus 1 --price -1",
+        "--step-ms 1e308 --steps 5 --gpus 1 --price 1",
+        "--step-ms 5 --steps 5 --log run.log --gpus 1 --price 1",
+        "--log missing.log --gpus 1 --price 1",
+        "--log . --gpus 1 --price 1",
+    ],
+)
+def test_bad_usage_exits_2(cli, arguments):
+    result = cli("cost", *arguments.split())
+    assert (result.code, result.out) == (2, "") and result.err
+
+
+def test_a_restart_compiles_again():
+    log = lines([9000] + [500] * 29) + lines([9000] + [500] * 29, first=20)
+    assert parse_log("\n".join(log), "log").step_ms == 500
+
+
+def test_stalls_are_paid_for_and_named():
+    reading = parse_log("\n".join(lines([500] * 19 + [5500])), "log")
+    assert reading.step_ms == 1000 and "uneven" in reading.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        (["Step 00000 | Validation bpb: 3.3"], "no nanochat step lines"),
+        (lines([9000]), "only a first step"),
+        (lines([5] * 4) + lines([5] * 4, total=50), "several runs"),
+        (lines([0] * 4), "damaged"),
+    ],
+)
+def test_a_log_without_an_answer_says_why(log, cause):
+    with pytest.raises(UserError, match=cause):
+        parse_log("\n".join(log), "log")
+
+
+@seeded
+@given(
+    ms=st.integers(1, 10**5),
+    count=st.integers(2, 40),
+    ranks=st.integers(1, 3),
+    prefix=st.sampled_from(["", "^[", "\x1b[32m", "[rank0]: ", "2026-12-25 10:00:00 "]),
+    end=st.sampled_from(["\n", "\r\n", "\r", "\nStep 00250 | Validation bpb: 1.0\n"]),
+    cut=st.integers(0, 80),
+)
+def test_any_log_reads_right_even_if_cut_off(ms, count, ranks, prefix, end, cut):
+    *whole, last = lines([99_999] + [ms] * count)
+    reading = parse_log("".join((prefix + line + end) * ranks for line in whole) + last[:cut], "log")
+    assert (reading.step_ms, reading.steps) == (ms, 1000)
+    assert reading.steps_seen in (count, count + 1)
+
+
+@seeded
+@given(place=st.integers(0, 340), length=st.integers(0, 200), noise=st.text("0123456789./,e \n", max_size=9))
+def test_a_damaged_log_gives_a_reading_or_a_message(place, length, noise):
+    text = "\n".join(lines([9000, 500, 500, 500]))
+    try:
+        reading = parse_log(text[:place] + noise + text[place + length :], "log")
+    except UserError as error:
+        assert str(error).startswith("log ")
+    else:
+        assert reading.step_ms > 0 and reading.steps > 0
