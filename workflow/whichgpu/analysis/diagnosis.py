@@ -109,7 +109,7 @@ def _slow_gpu(record: Record) -> str | None:
     times = sorted((_compute_ms(each), each.rank) for each in record.split)
     if len(times) > 1 and times[-1][0] > LAGGING * (others := median(ms for ms, _ in times[:-1])):
         slowest, rank = times[-1]
-        return f"The step split shows rank {rank} computing for {slowest:.1f} ms, and the others for {others:.1f}."
+        return f"The step split shows rank {rank} computing for {slowest:.1f} ms, others for {others:.1f}."
     clocks = sorted(
         (median(known), gpu.index) for gpu in _gpus(record) if (known := list(filter(None, gpu.sm_clock_mhz)))
     )

@@ -1,5 +1,6 @@
 """What healthy machines measure, and where each figure comes from."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from statistics import median
@@ -48,7 +49,11 @@ def shipped_checks() -> tuple[HealthRecord, ...]:
     """The health records that come with whichgpu and got "keep"."""
     ids = store.shipped_ids()
     paths = (ROOT / "results" / "records").glob("*/health.*.json")
-    records = (store.read(path) for path in sorted(paths) if path.name.split(".")[1] in ids)
+    records = []
+    for path in sorted(path for path in paths if path.name.split(".")[1] in ids):
+        # The specification then stands in, and each finding names its source.
+        with suppress(store.DamagedRecord):
+            records.append(store.read(path))
     return tuple(each for each in records if isinstance(each, HealthRecord) and each.verdict == "keep")
 
 

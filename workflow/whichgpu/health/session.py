@@ -103,8 +103,7 @@ def _probe(config: Config, first: Fingerprint, expect: str | None) -> tuple[Fing
         for finding in quick_verdict(fingerprint, config, expect)[1]:
             if finding.severity in ("return", "fix"):
                 _say(f"Seen already ({finding.severity}): {finding.message}")
-        _say("Loading the GPUs for about half a minute.")
-        return fingerprint, run_probes(fingerprint, lambda probe: _say(f"  {probe}"))
+        return fingerprint, run_probes(fingerprint, _say)
 
 
 def _save(summary: Summary, request: Request, wanted: str | None) -> None:

@@ -1,11 +1,11 @@
 """Shows a health check in the terminal."""
 
+import textwrap
 from collections.abc import Iterable, Sequence
 from statistics import median
 
 from rich import box
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -17,10 +17,10 @@ from whichgpu.machine.model import Fingerprint, GpuTelemetry
 
 COLOURS = {"keep": "green", "fix": "yellow", "return": "red", "unknown": "blue", "note": "dim"}
 MEANINGS = {
-    "keep": "the probes found nothing wrong.",
-    "fix": "something here slows jobs down, and it can be mended.",
-    "return": "this machine is faulty, or is not what was promised.",
-    "unknown": "there is too little evidence to call this machine healthy.",
+    "keep": "The probes found nothing wrong.",
+    "fix": "Something here slows jobs down, and it can be mended.",
+    "return": "This machine is faulty, or is not what was promised.",
+    "unknown": "There is too little evidence to call this machine healthy.",
 }
 # Beyond this the matrix is wider than any terminal.
 MAX_MATRIX_GPUS = 16
@@ -168,14 +168,14 @@ def _show_finding(console: Console, finding: Finding) -> None:
     console.print(Text.assemble(label, " ", finding.message), soft_wrap=True)
     source = f" (source: {finding.source})" if finding.source else ""
     for line in filter(None, (finding.normal and f"Normal: {finding.normal}{source}.", finding.advice)):
-        console.print(Padding(Text(line), (0, 0, 0, 2), expand=False))
+        console.print(textwrap.indent(textwrap.fill(line, max(console.width - 2, 20)), "  "), soft_wrap=True)
 
 
 def show_verdict(console: Console, summary: Summary) -> None:
     for finding in summary.findings:
         _show_finding(console, finding)
-    headline = (f"\nVerdict: {summary.verdict}", f"bold {COLOURS[summary.verdict]}")
-    console.print(Text.assemble(headline, f": {MEANINGS[summary.verdict]}"))
+    headline = (f"\nVerdict: {summary.verdict}.", f"bold {COLOURS[summary.verdict]}")
+    console.print(Text.assemble(headline, f" {MEANINGS[summary.verdict]}"))
     hourly, lost = summary.price_per_hour, summary.shortfall_per_hour
     if hourly and lost:
         console.print(

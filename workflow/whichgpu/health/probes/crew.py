@@ -13,14 +13,13 @@ import time
 from pathlib import Path
 from typing import Any
 
-from whichgpu.bundled import PACKAGE
 from whichgpu.health.model import ProbeStatus
 from whichgpu.machine.model import Gpu
 from whichgpu.machine.privacy import scrub
 
-# Appended, so that it can't shadow the environment's own packages.
+# A worker imports from where its parent does, and not from the current folder.
 _BOOT = (
-    "import runpy, sys; sys.path.append(sys.argv.pop()); "
+    "import sys; sys.path[:] = sys.argv[2:]; import runpy; "
     "runpy.run_module('whichgpu.health.probes.worker', run_name='__main__')"
 )
 WORKER = [sys.executable, "-c", _BOOT]
@@ -51,12 +50,11 @@ class Crew:
         }
         with self._log(rank).open("wb") as log:
             return subprocess.Popen(
-                [*WORKER, json.dumps(spec), str(PACKAGE.parent)],
+                [*WORKER, json.dumps(spec), *sys.path],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 bufsize=0,
-                cwd=self._folder.name,
                 env=environment,
                 start_new_session=True,
             )
@@ -76,7 +74,7 @@ class Crew:
                 ready = waiting.select(max(0, deadline - time.monotonic()))
                 if not ready:
                     late = ", ".join(str(self._gpus[key.data].index) for key in waiting.get_map().values())
-                    raise ProbeFailed("timeout", f"no answer for GPU {late} within {deadline_s:.0f} s")
+                    raise ProbeFailed("timeout", f"no answer for GPU {late} within {deadline_s:g} s")
                 for key, _ in ready:
                     if not (data := os.read(key.fd, 2**16)):
                         raise ProbeFailed("crashed", self._last_words(key.data))

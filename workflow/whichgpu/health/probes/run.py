@@ -38,8 +38,11 @@ def run_probes(
 ) -> Evidence:
     """Load all the GPUs at once. The caller holds their lock."""
     if find_spec("torch") is None:
-        message = f"PyTorch is missing. Add it with: {install_command('bench')}"
+        # The exact command may hold a home path, so it stays out of the evidence.
+        progress(f"The load probes need PyTorch. Add it with: {install_command('bench')}")
+        message = "PyTorch is missing. It comes with the extra whichgpu[bench]."
         return Evidence(probes=[ProbeRun(name="start", status="skipped", message=message)])
+    progress("Loading the GPUs for about half a minute.")
     gpus = fingerprint.gpus
     evidence = Evidence(gpus=[GpuRates(index=gpu.index) for gpu in gpus])
     runner = _Runner(gpus, device, evidence, progress)
@@ -103,7 +106,7 @@ class _Runner:
 
     def run(self, name: str, deadline_s: float) -> None:
         assert self._crew
-        self._progress(name)
+        self._progress(f"  {name}")
         outcome, start = ProbeRun(name=name, status="ok"), time.monotonic()
         try:
             answers = self._crew.ask(name, deadline_s, first_only=name in ON_ONE_WORKER)

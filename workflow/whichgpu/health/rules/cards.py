@@ -120,9 +120,9 @@ def other_processes(subject: Subject) -> Iterator[Finding]:
     if busy:
         first = busy[0]
         readings = (
-            f"processes listed: {first.other_processes}" if first.other_processes else None,
-            None if first.utilisation_percent is None else f"utilisation: {first.utilisation_percent:.0f}%",
-            None if first.memory_used_gb is None else f"memory in use: {first.memory_used_gb:.1f} GB",
+            f"{first.other_processes} in its process list" if first.other_processes else None,
+            None if first.utilisation_percent is None else f"{first.utilisation_percent:.0f}% utilisation",
+            None if first.memory_used_gb is None else f"{first.memory_used_gb:.1f} GB in use",
         )
         seen = f"GPU {first.index} showed {', '.join(filter(None, readings))}."
     yield Finding(
