@@ -113,7 +113,7 @@ class Stream:
         return SimpleNamespace(launch=lambda stream: [launch() for launch in launches])
 
 
-class RandomState:
+class Generator:
     def __init__(self, seed):
         self.generator = np.random.default_rng(seed)
 
@@ -121,7 +121,7 @@ class RandomState:
         return (low + (high - low) * self.generator.random(size, dtype)).view(DeviceArray)
 
 
-random = SimpleNamespace(RandomState=RandomState)
+random = SimpleNamespace(default_rng=Generator)
 cuda = SimpleNamespace(
     Device=lambda: SimpleNamespace(attributes=attributes),
     Stream=Stream,

@@ -1,4 +1,7 @@
-"""The sampler for CPUs, in Numba. `planes` describes its layout and random numbers."""
+"""The sampler for CPUs, in Numba. `planes` describes its layout and random numbers.
+
+Indices in the hot loops are unsigned, which spares them Numba's test for negative ones.
+"""
 
 import math
 from collections.abc import Callable
@@ -32,7 +35,7 @@ UNDECIDED_IN_WORD = uint64(UNDECIDED * 0x0101010101010101)
 
 def _compiled(function: Callable[..., Any]) -> Any:
     # Without "nnan", a loop that takes a maximum is not vectorised.
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"nnan", "nsz", "contract"}}
+    options: Any = {"nogil": True, "error_model": "numpy", "fastmath": {"nnan", "nsz", "contract"}}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # Numba found no folder that it can write its cache in.
@@ -40,7 +43,7 @@ def _compiled(function: Callable[..., Any]) -> Any:
 
 
 @_compiled
-def philox(a: NDArray, b: NDArray, c: NDArray, d: NDArray, key0: int, key1: int) -> None:
+def philox(a: NDArray, b: NDArray, c: NDArray, d: NDArray, key0: Any, key1: Any) -> None:
     """Philox4x32-10 (Salmon et al., 2011), in place on many counters, so that each round is vectorised."""
     for _ in range(10):
         for i in range(len(a)):
@@ -60,7 +63,7 @@ def _counters(count: int, iteration: int, flag: int) -> tuple[NDArray, NDArray, 
 
 
 @_compiled
-def _random_bytes(words: NDArray, groups: int, top: int, iteration: int, key0: int, key1: int) -> None:
+def _random_bytes(words: NDArray, groups: int, top: int, iteration: int, key0: Any, key1: Any) -> None:
     """Fill as many rows as `words` holds, from row `top` down."""
     count = len(words) // 4
     a, b, c, d = _counters(count, iteration, 0)
@@ -86,15 +89,20 @@ def exponential(x: float) -> float:
 def _look_up(
     planes: NDArray, colour: int, y: int, first_rows: NDArray, random: NDArray, entries: NDArray, at: NDArray
 ) -> None:
-    """Fill a row from the table. There are two loops, since the first can be vectorised and the second can't."""
-    other, one = 1 - colour, uint64(1)
-    beside = uint64(2 * ((y + colour) & 1))
+    """Fill a row from the table. There are two loops, since only the first can be vectorised."""
+    other, first = 1 - colour, uint64(MARGIN // 2)
+    beside = uint64(MARGIN // 2 + 2 * ((y + colour) & 1) - 1)
     for i in range(uint64(len(at))):
-        total = planes[other, y - 1, i + one] + planes[other, y + 1, i + one]
-        total += planes[other, y, i + one] + planes[other, y, i + beside]
-        at[i] = (first_rows[colour, y, i + one] + total) << uint64(8) | random[i + one]
-    for i in range(uint64(len(at))):
-        planes[colour, y, i + one] = entries[at[i]]
+        total = planes[other, y - 1, i + first] + planes[other, y + 1, i + first]
+        total += planes[other, y, i + first] + planes[other, y, i + beside]
+        at[i] = (first_rows[colour, y, i + first] + total) << uint64(8) | random[i + first]
+    # Four sites at a time, which halves the loads and stores.
+    places, words = at.view(uint64), planes.view(uint32)
+    for i in range(len(places)):
+        word = uint64(0)
+        for site in range(4):
+            word |= entries[places[i] >> uint64(16 * site) & uint64(0xFFFF)] << uint64(8 * site)
+        words[colour, y, i + MARGIN // 8] = word
 
 
 @_compiled
@@ -107,7 +115,7 @@ def _list_undecided(row: NDArray, columns: NDArray, found: int) -> int:
         for word in range(8):
             marks |= (words[8 * block + word] & UNDECIDED_IN_WORD) >> uint64(7 - word)
         while marks:
-            bit = np.int64(trailing_zeros(marks))
+            bit = np.int64(trailing_zeros(marks))  # type: ignore[call-arg]
             columns[uint64(found)] = 64 * block + 8 * (bit & 7) + (bit >> 3)
             marks &= marks - uint64(1)
             found += 1
@@ -139,7 +147,7 @@ def _cumulative_weights(
 
 @_compiled
 def _draw_in_full(planes: NDArray, model: tuple, iteration: int, sites: NDArray, found: int) -> None:
-    """Draw the listed sites. Short loops over many let their cache misses overlap and their sums vectorise."""
+    """Draw the listed sites. In short loops their cache misses overlap, and their sums vectorise."""
     log_rates, _, _, log_factorials, gamma, key0, key1 = model
     (height, width), colour, one = log_rates.shape, iteration & 1, uint64(1)
     other, rows, columns, first_bytes = planes[1 - colour], sites[0], sites[1], sites[2]
@@ -171,14 +179,10 @@ def _sweep(planes: NDArray, model: tuple, strip: tuple[int, int], iterations: tu
     log_rates, first_rows, entries, _, _, key0, key1 = model
     pitch = planes.shape[2]
     band = min(max(1, RANDOM_BYTES // pitch), strip[1] - strip[0])
-    words, at = (
-        np.empty(band * pitch // 4, uint32),
-        np.empty((log_rates.shape[1] + MARGIN + 1) // 2, np.uint16),
-    )
-    random_rows, sites = (
-        words.view(np.uint8).reshape(band, pitch),
-        np.empty((3, SITES_IN_FULL + pitch), np.int64),
-    )
+    words = np.empty(band * pitch // 4, uint32)
+    at = np.empty((log_rates.shape[1] + 7) // 8 * 4, np.uint16)
+    random_rows = words.view(np.uint8).reshape(band, pitch)
+    sites = np.empty((3, SITES_IN_FULL + pitch), np.int64)
     rows, columns, first_bytes = sites[0], sites[1], sites[2]
     for iteration in range(iterations[0], iterations[1]):
         colour, found = iteration & 1, 0

@@ -10,11 +10,11 @@ from whichgpu.workloads.ising.chain import Chain
 from whichgpu.workloads.ising.model import Lattice
 
 
-def load_module(name: str, defines: Mapping[str, object]) -> Any:
+def load_module(name: str, defines: Mapping[str, object], *options: str) -> Any:
     """Compile a .cu file of this package. CuPy keeps the result on disk."""
     header = "".join(f"#define {key} {value}\n" for key, value in defines.items())
     source = Path(__file__).with_name(name).read_text(encoding="utf-8")
-    return cupy.RawModule(code=header + source, options=("--std=c++17",))
+    return cupy.RawModule(code=header + source, options=("--std=c++17", *options))
 
 
 class CudaChain(Chain):

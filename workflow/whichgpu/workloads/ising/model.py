@@ -55,7 +55,7 @@ class Lattice:
         return np.minimum(counts, self.levels - 1).astype(np.uint8)
 
     def conditional(self, log_rates: NDArray, neighbours: NDArray, sums: NDArray) -> NDArray:
-        """Each level's probability, along a new last axis, given the number and sum of a site's neighbours."""
+        """Each level's probability, along a new last axis, given the neighbours' number and sum."""
         level = np.arange(self.levels, dtype=np.float64)
         strain = (neighbours[..., None] * level - 2.0 * sums[..., None]) * level
         # Taken from its least value while still a whole number, so that a large gamma costs no precision.

@@ -1,20 +1,21 @@
 // One iteration of the published scheme: an int32 image, a thread for each pair of pixels, uniforms from
-// outside, and float32 logarithms and exponentials for every level. Shared memory holds the block's pixels with
-// a border of one, then each thread's weights.
+// outside, and float32 logarithms and exponentials for every level. Shared memory holds the block's pixels
+// with a border of one, then each thread's weights.
 
 constexpr int MISSING = -1;  // a neighbour beyond the image's edge
 
 extern __shared__ int on_chip[];
 
-extern "C" __global__ void redraw(int* image, const float* rates, const float* uniforms, int height, int width,
-                                  int levels, float gamma, int colour, int blocks_across) {
+extern "C" __global__ void redraw(int* image, const float* rates, const float* uniforms, int height,
+                                  int width, int levels, float gamma, int colour, int blocks_across) {
   const int threads = blockDim.x * blockDim.y, thread = threadIdx.y * blockDim.x + threadIdx.x;
   const int top = blockIdx.x / blocks_across * blockDim.y, left = blockIdx.x % blocks_across * 2 * blockDim.x;
   const int pitch = 2 * blockDim.x + 2, patch_rows = blockDim.y + 2;
   for (int row = threadIdx.y; row < patch_rows; row += blockDim.y) {
     for (int column = threadIdx.x; column < pitch; column += blockDim.x) {
       int i = top + row - 1, j = left + column - 1;
-      on_chip[row * pitch + column] = i >= 0 && i < height && j >= 0 && j < width ? image[i * width + j] : MISSING;
+      bool inside = i >= 0 && i < height && j >= 0 && j < width;
+      on_chip[row * pitch + column] = inside ? image[i * width + j] : MISSING;
     }
   }
   __syncthreads();

@@ -30,11 +30,11 @@ class ReferenceChain(CudaChain):
         height, width = lattice.shape
         self._across = -(-width // (2 * self._block[0]))
         self._blocks = self._across * -(-height // self._block[1])
-        self._kernel = load_module("reference.cu", {}).get_function("redraw")
+        self._kernel = load_module("reference.cu", {}, "--use_fast_math").get_function("redraw")
         self._image = cupy.asarray(lattice.start(seed).astype(np.int32))
         # A GPU flushes smaller rates to zero, whose logarithm would spoil every weight.
         self._rates = cupy.asarray(np.maximum(lattice.rates, np.finfo(np.float32).tiny).astype(np.float32))
-        self._random = cupy.random.RandomState(seed)
+        self._random = cupy.random.default_rng(seed)
 
     def host_array(self, samples: int) -> NDArray:
         return np.zeros((samples, *self.lattice.shape), np.int32)

@@ -71,7 +71,7 @@ def _checked_rates(rates: ArrayLike) -> NDArray:
     if not valid.all():
         row, column = np.unravel_index(valid.argmin(), image.shape)
         raise BadArgument(
-            f"rates must be above 0 and at most {MAX_RATE}, but rates[{row}, {column}] is {image[row, column]}."
+            f"rates must be above 0 and at most {MAX_RATE}; rates[{row}, {column}] is {image[row, column]}."
         )
     return np.ascontiguousarray(image, np.float64)
 

@@ -53,8 +53,8 @@ __device__ __forceinline__ float site_uniform(const Model& m, u32 column, u32 y,
   return (byte << 16 | rest | 1) * (1.0f / (1 << 24));
 }
 
-// A draw in full, for the site at (y, column) of the plane that `iteration` redraws. `around` points at the same
-// place in the other plane. Weights stay logarithms until the largest is taken out, so nothing overflows.
+// A draw in full, for the site at (y, column) of the plane that `iteration` redraws. `around` points at the
+// same place in the other plane. Weights stay logarithms until the largest is taken out: nothing overflows.
 __device__ __forceinline__ u8 draw(const Model& m, const u8* around, int pitch, int column, int y,
                                    u64 iteration) {
   constexpr int UNROLL = LEVELS <= 16 ? LEVELS : 1;
@@ -98,20 +98,22 @@ __device__ __forceinline__ u32 look_up(const u8* table, u32 rows, u32 random) {
 __device__ __forceinline__ uint4 look_up_group(const u8* table, const uint4* around, bool odd, uint4 first,
                                                uint4 random) {
   uint4 up = around[-TILE_GROUPS], down = around[TILE_GROUPS], level = around[0];
-  // The fourth neighbours are `level` moved by a byte: one way for odd pixels and the other way for even ones.
+  // The fourth neighbours are `level` moved by a byte: one way for odd pixels, the other for even ones.
   u32 extra = ((const u32*)around)[odd ? 4 : -1], shift = odd ? 8 : 24;
   u32 a = odd ? level.x : extra, b = odd ? level.y : level.x, c = odd ? level.z : level.y;
   u32 d = odd ? level.w : level.z, e = odd ? extra : level.w;
-  return make_uint4(look_up(table, first.x + up.x + down.x + level.x + __funnelshift_r(a, b, shift), random.x),
-                    look_up(table, first.y + up.y + down.y + level.y + __funnelshift_r(b, c, shift), random.y),
-                    look_up(table, first.z + up.z + down.z + level.z + __funnelshift_r(c, d, shift), random.z),
-                    look_up(table, first.w + up.w + down.w + level.w + __funnelshift_r(d, e, shift), random.w));
+  return make_uint4(
+      look_up(table, first.x + up.x + down.x + level.x + __funnelshift_r(a, b, shift), random.x),
+      look_up(table, first.y + up.y + down.y + level.y + __funnelshift_r(b, c, shift), random.y),
+      look_up(table, first.z + up.z + down.z + level.z + __funnelshift_r(c, d, shift), random.z),
+      look_up(table, first.w + up.w + down.w + level.w + __funnelshift_r(d, e, shift), random.w));
 }
 
 // Queue a group's undecided sites. Drawing them here would make a whole warp wait for each one.
 __device__ __forceinline__ void enqueue(uint4 levels, int group, u32* length, unsigned short* queue) {
   constexpr u32 MARKS = UNDECIDED * 0x01010101u;
-  u32 marks = (levels.x & MARKS) >> 7 | (levels.y & MARKS) >> 6 | (levels.z & MARKS) >> 5 | (levels.w & MARKS) >> 4;
+  u32 marks = (levels.x & MARKS) >> 7 | (levels.y & MARKS) >> 6;
+  marks |= (levels.z & MARKS) >> 5 | (levels.w & MARKS) >> 4;
   if (!marks) return;
   u32 place = atomicAdd(length, __popc(marks));
 #pragma unroll 1
@@ -174,9 +176,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     for (int i = threadIdx.x; i < candidates; i += THREADS) {
       constexpr int PITCH = TILE_GROUPS * GROUP;
       u32 site = listed ? queue[i] : first * GROUP + i;
-      if (listed || ((u8*)own)[site] == UNDECIDED)
-        ((u8*)own)[site] =
-            draw(m, (const u8*)other + site, PITCH, left * GROUP + site % PITCH, top + site / PITCH, iteration);
+      if (!listed && ((u8*)own)[site] != UNDECIDED) continue;
+      int column = left * GROUP + site % PITCH, y = top + site / PITCH;
+      ((u8*)own)[site] = draw(m, (const u8*)other + site, PITCH, column, y, iteration);
     }
     __syncthreads();
   }

@@ -20,6 +20,8 @@ ITERATIONS_A_LAUNCH = 16
 QUEUE = 2048
 LAUNCHES_A_GRAPH = 128
 PAIRS_A_BLOCK = 256
+RESERVED_SHARED_BYTES = 1024
+"""Left for the system, which a kernel compiled for Hopper counts as its own."""
 
 # `struct Model` in tuned.cu.
 MODEL = np.dtype(
@@ -66,9 +68,9 @@ class TunedChain(CudaChain):
     def _prepare_kernels(self) -> tuple[int, int]:
         """Choose between tiles and single sites. Returns the shape of a plane."""
         lattice, attributes = self.lattice, cupy.cuda.Device().attributes
-        shared_bytes, queue_bytes = attributes["MaxSharedMemoryPerBlockOptin"], 16 + 2 * QUEUE
+        shared_bytes = attributes["MaxSharedMemoryPerBlockOptin"] - RESERVED_SHARED_BYTES
         table = build_table(lattice, min(MAX_ROWS, shared_bytes // 2 // BYTE_VALUES))
-        fixed_bytes = queue_bytes + (table.entries.nbytes if table else 0)
+        fixed_bytes = 16 + 2 * QUEUE + (table.entries.nbytes if table else 0)
         tiling = choose_tiling(lattice.shape, attributes["MultiProcessorCount"], shared_bytes - fixed_bytes)
         module = self._compile(tiling)
         pair_blocks = -(-lattice.shape[0] * ((lattice.shape[1] + 1) // 2) // PAIRS_A_BLOCK)

@@ -1,8 +1,8 @@
 """A test of samples that holds for any rates and gamma, whether or not the chain has settled.
 
 In any sample, the pixels of the colour that was drawn last are independent draws given the other colour, from
-distributions that we know exactly. Each tally below adds bounded terms of mean zero, so Bernstein's inequality
-limits how far a right sampler can take it.
+distributions that we know exactly. Each tally below adds bounded terms of mean zero, so Bernstein's
+inequality limits how far a right sampler can take it.
 """
 
 import math
