@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import Field
 
 from whichgpu.analysis import readings
+from whichgpu.analysis.diagnosis import diagnose
 from whichgpu.analysis.reference import Comparable, comparable
 from whichgpu.harness.measure import OpenSet
 from whichgpu.model import Model
@@ -68,6 +69,9 @@ def summarise(opened: OpenSet, price: float | None) -> Summary:
         summary.hours = amount / rate / 3600
         summary.cost = price and summary.hours * price * last.gpus
     summary.reference = comparable(summary.gpu, last.gpus, last.identity)
+    if last.device == "cuda":
+        healthy_rate = summary.reference.rate if summary.reference else None
+        summary.diagnosis = [str(cause) for cause in diagnose(good, healthy_rate)]
     summary.notes = list(dict.fromkeys(note for record in good for note in _notes(record)))
     summary.traces = [path for record in good for path in opened.traces(record.attempt)]
     return summary
