@@ -96,13 +96,8 @@ def _look_up(
         total = planes[other, y - 1, i + first] + planes[other, y + 1, i + first]
         total += planes[other, y, i + first] + planes[other, y, i + beside]
         at[i] = (first_rows[colour, y, i + first] + total) << uint64(8) | random[i + first]
-    # Four sites at a time, which halves the loads and stores.
-    places, words = at.view(uint64), planes.view(uint32)
-    for i in range(len(places)):
-        word = uint64(0)
-        for site in range(4):
-            word |= entries[places[i] >> uint64(16 * site) & uint64(0xFFFF)] << uint64(8 * site)
-        words[colour, y, i + MARGIN // 8] = word
+    for i in range(uint64(len(at))):
+        planes[colour, y, i + first] = entries[at[i]]
 
 
 @_compiled
@@ -180,7 +175,7 @@ def _sweep(planes: NDArray, model: tuple, strip: tuple[int, int], iterations: tu
     pitch = planes.shape[2]
     band = min(max(1, RANDOM_BYTES // pitch), strip[1] - strip[0])
     words = np.empty(band * pitch // 4, uint32)
-    at = np.empty((log_rates.shape[1] + 7) // 8 * 4, np.uint16)
+    at = np.empty((log_rates.shape[1] + 1) // 2, np.uint16)
     random_rows = words.view(np.uint8).reshape(band, pitch)
     sites = np.empty((3, SITES_IN_FULL + pitch), np.int64)
     rows, columns, first_bytes = sites[0], sites[1], sites[2]
