@@ -86,3 +86,8 @@ def test_only_what_could_end_differently_is_retried(status, cause, same, larger)
     attempts = cells.RecordSet(make_set([status], cause=cause, resources={"memory_gb": 32}))
     assert attempts.worth_retrying({"memory_gb": 32}) is same
     assert attempts.worth_retrying({"memory_gb": 64}) is larger
+
+
+def test_a_time_limit_is_retried_while_jobs_make_progress():
+    assert cells.RecordSet(make_set([1.0, "timeout"], cause="time_limit")).worth_retrying({})
+    assert not cells.RecordSet(make_set([1.0, "timeout", "timeout"], cause="time_limit")).worth_retrying({})

@@ -55,6 +55,9 @@ class RecordSet:
         # A process that hung, or ran out of memory beside another's, may well pass next time.
         if failure.cause == "deadline" or failure.gpu_shared:
             return True
+        # A job that finished a repeat before its time was up leaves fewer for the next.
+        if failure.cause == "time_limit" and [each.status for each in self.records[-2:-1]] == ["ok"]:
+            return True
         if failure.status in ("out_of_memory", "timeout"):
             return failure.resources != resources
         return True

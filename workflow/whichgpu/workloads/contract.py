@@ -68,7 +68,7 @@ class Runner(ABC):
     """One rank's share of a case. Building it is the set-up.
 
     The harness then calls `compile` once, `step` to warm up, `step` in timed blocks that end in
-    `synchronize`, `marked_step` under a profiler if `splits`, then `check` and `close`. All ranks make
+    `synchronize`, `check`, `marked_step` under a profiler if `splits`, and `close`. All ranks make
     the same calls.
     """
 

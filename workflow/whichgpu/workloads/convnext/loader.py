@@ -38,7 +38,7 @@ class LoaderFeed(Feed):
     def __init__(self, folder: Folder, batch: int, threads: int, pin: bool) -> None:
         workers = max(1, min(threads - 1, MOST_WORKERS))
         self.name = "DataLoader"
-        self.warmup_steps = workers + 1  # Their first batches all come at once.
+        self.warmup_steps = 2 * workers + 1  # Each has two batches ready before the first step.
         self.folder, self.tally = folder, Tally()
         self.loader = DataLoader(
             Images(folder),
