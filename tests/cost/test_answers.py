@@ -92,3 +92,4 @@ def test_cost_to_finish_prefers_the_file_figure(study_of):
     (answer,) = study.recommendations
     assert answer.cheapest.hours == pytest.approx(57_652_515 / 1500 / 3600)
     assert "other" in answer.notes[-1]
+    assert [row["superseded_by"] for row in study.measured] == [answer.case, answer.case, None]

@@ -15,8 +15,6 @@ Row = Mapping[str, Any]
 BASES: tuple[Basis, ...] = ("own", "shipped", "published")
 # Cost to finish prefers the input that is most like a real job's.
 INPUTS = ("synthetic", "generated files", "files")
-# The versions that can change a rate.
-SOFTWARE = ("torch", "triton", "cuda", "cudnn", "nccl", "cupy", "numba", "timm", "torchvision")
 
 
 @dataclass(frozen=True)
@@ -151,9 +149,10 @@ def _method_notes(group: Sequence[_Contender]) -> Iterator[str]:
         yield f"One process gives no interval, so small differences may be noise: {_names(single)}."
     seen: dict[str, set[str]] = defaultdict(set)
     for record in (record for each in group for record in each.records):
-        versions = {k: v for k, v in record.fingerprint.software.items() if k in SOFTWARE}
-        for name, value in {**record.settings, **versions}.items():
-            seen[name].add(str(value))
+        machine = record.fingerprint
+        for name, value in {**record.settings, **machine.software, "driver": machine.driver}.items():
+            if value is not None:
+                seen[name].add(str(value))
     mixed = [
         f"{name.replace('_', ' ')} ({_names(sorted(each))})" for name, each in seen.items() if len(each) > 1
     ]

@@ -54,7 +54,7 @@ def _column(heading: str) -> str | None:
 def _clean(cell: str) -> str:
     if not (cell.isascii() and cell.isprintable()):
         visible = (c for c in cell if c.isspace() or unicodedata.category(c) not in ("Cc", "Cf"))
-        cell = unicodedata.normalize("NFC", "".join(visible))
+        cell = unicodedata.normalize("NFKC", "".join(visible))
     return " ".join(cell.split())
 
 
@@ -110,7 +110,7 @@ def read_table(text: str, name: str) -> Table:
     width = max(place for place, heading in enumerate(header, 1) if heading)
     rows = []
     for line, cells in body:
-        if cells[:width] == header[:width] or cells[0].startswith("#") or not "".join(cells).strip("-: "):
+        if cells[:width] == header[:width] or cells[0].startswith("#") or not "".join(cells).strip("-:` "):
             continue
         if any(cells[width:]):
             raise UserError(

@@ -36,7 +36,7 @@ def is_blank(text: str) -> bool:
 
 def currency_of(marks: Iterable[str]) -> str | None:
     """The one currency that all these signs and codes allow."""
-    marks = [mark.upper() for mark in marks if mark]
+    marks = [mark.upper().rstrip(".") for mark in marks if mark]
     allowed = [_SIGNS.get(mark, (mark,)) for mark in marks]
     for options in allowed:
         if not re.fullmatch("[A-Z]{3}", options[0]):

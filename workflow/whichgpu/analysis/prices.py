@@ -87,6 +87,10 @@ class _Reader:
         for line, row in self.table.rows:
             if self.table.skypilot and not row.get("gpu"):
                 continue
+            filled = [cell for cell in row.values() if cell]
+            if len(filled) == 1 and len(filled[0].split()) > 3:
+                self._note(line, "left out as a remark")
+                continue
             try:
                 offers.append(self._offer(line, row))
             except (ValueError, _LeftOut) as error:
@@ -158,6 +162,8 @@ class _Reader:
         if price is None and spot is None:
             raise _LeftOut("it has no price above zero")
         refuse_purchase_price(max(price or 0, spot or 0) / gpus, currency)
+        if price is None and not self.table.skypilot:
+            self._note(line, "there is only a spot price, which counts only with prices.spot in the config")
         if price and spot and spot > price and not self.table.skypilot:
             raise ValueError(
                 f"the spot price, {spot:g}, is above the on-demand price, {price:g}. "

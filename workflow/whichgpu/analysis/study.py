@@ -34,7 +34,8 @@ class Study:
     startup_s, startup_cost (set-up and compiling, cold), total_hours, total_cost (both together),
     cost_per_billion (units), kwh, kwh_low, kwh_high, joules_per_unit, list_cost, billing_units,
     speedup, efficiency (against the same machine on one GPU), recommended (it takes part in a
-    recommendation), rank (within its answer), frontier (no choice in its answer is both cheaper and faster).
+    recommendation), superseded_by (as in its answer), rank (within its answer), frontier (no choice in its
+    answer is both cheaper and faster).
     """
     history: pd.DataFrame
     """`PastSet`."""
@@ -202,14 +203,17 @@ def _label(measured: Sequence[Figure]) -> None:
 
 def _ranked(table: pd.DataFrame, answers: Iterable[Answer], config: Config) -> pd.DataFrame:
     ranks: dict[str, int] = {}
+    superseded: dict[str, str | None] = {}
     recommended, best = set(), set()
     for answer in answers:
         ranks |= {choice.key: rank for rank, choice in enumerate(answer.choices, 1)}
+        superseded |= {choice.key: answer.superseded_by for choice in answer.choices}
         best |= frontier(answer)
         if answer.recommended:
             recommended |= {choice.key for choice in answer.choices}
     table = table.assign(
         recommended=table["key"].isin(recommended),
+        superseded_by=table["key"].map(superseded).astype(object),
         rank=table["key"].map(ranks).astype("Int64"),
         frontier=table["key"].isin(best),
     )
