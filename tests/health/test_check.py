@@ -60,6 +60,11 @@ def test_quick_runs_no_probe(server):
     assert (result.exit_code, summary["nvlink_pairs"], summary["bus_gb_s"]) == (5, 28, None)
 
 
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_an_ascii_terminal(server, flags):
+    assert CliRunner(charset="ascii").invoke(app, ["check", *flags], catch_exceptions=False).exit_code == 0
+
+
 def test_no_gpu(monkeypatch):
     install(monkeypatch, [])
     monkeypatch.setattr(host, "has_nvidia_device", lambda: False)

@@ -1,5 +1,6 @@
 """One `whichgpu check`, from what was asked to its verdict. Progress goes to standard error."""
 
+import json
 import socket
 import sys
 from dataclasses import dataclass
@@ -83,7 +84,7 @@ def run(config: Config, request: Request) -> Verdict:
     terminal.show_evidence(console, evidence, catalogue.get(variants.pop()) if len(variants) == 1 else None)
     terminal.show_verdict(console, summary)
     if request.as_json:
-        print(summary.model_dump_json(indent=2))
+        print(json.dumps(summary.model_dump(mode="json"), indent=2))
     if in_slurm_job() and not request.files and summary.verdict != "keep":
         _say(f"The node is {socket.gethostname()}.")
     if request.save:

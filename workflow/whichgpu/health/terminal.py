@@ -1,5 +1,7 @@
 """Shows a health check in the terminal."""
 
+import io
+import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 from statistics import median
@@ -28,6 +30,8 @@ MAX_MATRIX_GPUS = 16
 
 def make_console() -> Console:
     """Names come from pasted files, so nothing is read as markup."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A bare container's locale may be ASCII.
     return Console(markup=False, emoji=False, highlight=False)
 
 
@@ -79,7 +83,9 @@ def _show_topology(console: Console, fingerprint: Fingerprint) -> None:
         console.print(f"NVLink joins {joined} of {topology.gpu_pairs(fingerprint)} GPU pairs.")
     if len(fingerprint.gpus) > MAX_MATRIX_GPUS:
         return
-    console.print("NV#: so many NVLinks. PIX, PXB, PHB, NODE, SYS: PCIe, from near to far.\n", style="dim")
+    console.print(
+        "NV#: a bond of # NVLinks. PIX, PXB, PHB, NODE, SYS: PCIe, from near to far.\n", style="dim"
+    )
     cells = {
         frozenset((link.a, link.b)): Text(
             link.kind or "?", style="green" if topology.nvlink_count(link) else ""

@@ -38,7 +38,7 @@ def main(rank: int, ranks: int, device: str, folder: Path, numa_node: int | None
 
     os.environ |= {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_FILE": str(folder / f"{rank}.{between.NCCL_LOG}")}
     os.environ.pop("NCCL_DEBUG_SUBSYS", None)
-    bench = Bench(rank, ranks, torch.device(device, rank if device == "cuda" else None), folder)
+    bench = Bench(rank, ranks, torch.device(f"cuda:{rank}" if device == "cuda" else device), folder)
     if bench.on_gpu:
         torch.cuda.set_device(bench.device)
     probes: dict[str, Callable[[Bench], dict[str, Any]]] = {

@@ -84,7 +84,7 @@ def cpus(subject: Subject) -> Iterator[Finding]:
         yield Finding(
             id="few_cpus",
             severity="fix" if host.cpus_usable < LEAST_CPUS_A_GPU * count else "note",
-            message=f"This process may use {host.cpus_usable / count:.3g} CPUs for each GPU"
+            message=f"The number of usable CPUs for each GPU is {host.cpus_usable / count:.3g}"
             f"{held if (host.cpus_online or 0) > host.cpus_usable else ''}.",
             normal=f"at least {LEAST_CPUS_A_GPU} to keep a GPU busy, and {AMPLE_CPUS_A_GPU} to load data too",
             source=RULE_OF_THUMB,
