@@ -77,6 +77,9 @@ def test_fit_splits_by_layers_and_prices_the_cuts(cli):
     split, cut_gb = rows["inference", 16, "h100-sxm"], 4096 * 8192 * 2 / 1e9
     assert (split["nvlink_ms"], split["pcie_ms"]) == pytest.approx((cut_gb / 0.45, cut_gb / 0.063))
     assert rows["inference", 16, "l40s"]["nvlink_ms"] is None
+    assert rows["inference", 16, "h200-sxm"]["cards"] == 1
+    for gpu, reported_mib in {"h100-sxm": 81_559, "h200-sxm": 143_771, "l40s": 46_068}.items():
+        assert rows["inference", 16, gpu]["card_gb"] == pytest.approx(reported_mib * 2**20 / 1e9, abs=0.2)
 
 
 def test_nanochat_halves_its_batch_until_it_fits(cli):

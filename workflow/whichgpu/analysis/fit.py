@@ -16,8 +16,9 @@ DEFAULT_TOKENS = 4096
 REPORT_DEPTHS = (12, 20, 26, 32)
 MAX_DEPTH = 256
 NANOCHAT = NanochatParameters()
-# The CUDA context and the libraries' workspaces, which no tensor count shows.
-RESERVE_GB = 1
+# The CUDA context, the libraries' workspaces and the allocator's slack, which no tensor count shows.
+RESERVE_GB = 2
+SLOWEST_HBM_GB_S = 1500
 # One direction of 16 lanes.
 PCIE_GB_S = {3: 15.75, 4: 31.5, 5: 63.0, 6: 121.0}
 # Quantised weights carry a 16-bit scale for each group of 128.
@@ -164,9 +165,17 @@ def _nanochat_inference(sizes: Sizes) -> Footprint:
     )
 
 
+def _card_gb(spec: GpuSpec) -> float:
+    """In 10^9 bytes. Vendors count GiB, and the driver shows a little less: 81,559 MiB of an H100's 80.
+
+    Cards with the slower GDDR memory give a sixteenth to ECC: an L40S shows 46,068 MiB of 48 GiB.
+    """
+    share = 0.995 if (spec.memory_gb_s or 0) >= SLOWEST_HBM_GB_S else 15 / 16
+    return round(share * (spec.memory_gb or 0) * 2**30 / 1e9, 1)
+
+
 def _fit(footprint: Footprint, spec: GpuSpec) -> Fit:
-    # Vendors mostly count in GiB, so taking their figure as 10^9 bytes errs on the safe side.
-    card_gb = spec.memory_gb or 0
+    card_gb = _card_gb(spec)
     cards = footprint.cards(card_gb)
     transfer_gb = (cards - 1) * footprint.cut / 1e9 if cards else None
 

@@ -185,6 +185,7 @@ class Fit:
     memory_gb: float
     gpu: str
     card_gb: float
+    """In 10^9 bytes, like `memory_gb`: 85.5 for a card sold as 80 GB."""
     cards: int | None
     """1 if it fits whole. None if even one layer is too large."""
     transfer_gb: float | None

@@ -50,7 +50,7 @@ def fit(
     say(
         "These are estimates. The times are for one pass's transfers between cards, at the links' peak rates."
     )
-    say("PCIe and NVL cards have NVLink only through a bridge.")
+    say("A GB is 10^9 bytes, where vendors count GiB. PCIe and NVL cards have NVLink only through a bridge.")
 
 
 def _cells(row: "Fit") -> list[str]:
