@@ -11,11 +11,13 @@ format:
   html:
     minimal: true
     theme: none
+    html-table-processing: none
     template: template.html
     css: style.css
     embed-resources: true
     html-math-method: mathml
     syntax-highlighting: none
+    section-divs: true
     toc: true
     toc-depth: 2
   typst:

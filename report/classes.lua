@@ -4,11 +4,7 @@ local functions = { note = true, command = true, tag = true, bad = true, ["lead-
 local function wrapper(raw)
   return function(element)
     local name = element.classes[1]
-    if FORMAT ~= "typst" then
-      return nil
-    elseif name == "screen" then
-      return {}
-    elseif functions[name] then
+    if FORMAT == "typst" and functions[name] then
       element.content:insert(1, raw("typst", "#" .. name .. "["))
       element.content:insert(raw("typst", "];"))
       return element.content

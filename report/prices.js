@@ -15,7 +15,7 @@
 
   function money(value, currency) {
     const figures = value > 1 ? 3 : 2;
-    const digits = value >= 0.1 && value < 9.995
+    const digits = value >= 0.1 && value < 99.995
       ? value.toFixed(2)
       : value.toLocaleString("en-GB", { minimumSignificantDigits: figures, maximumSignificantDigits: figures });
     return currency in data.symbols ? data.symbols[currency] + digits : `${digits}\u00a0${currency}`;

@@ -13,17 +13,19 @@
 #let lead-in(body) = block(sticky: true, above: 1.2em, below: 0.6em, text(size: 0.9em, weight: "bold", body))
 #let fold-title(body) = block(sticky: true, above: 1.3em, text(size: 0.95em, style: "italic", body))
 #let panel(path, alt, caption) = block(breakable: false, width: 100%, {
-  image(path, alt: alt, width: 100%)
+  // A plot of very many machines shrinks to fit the page.
+  layout(size => {
+    let tall = measure(image(path, width: size.width)).height > 21cm
+    if tall { image(path, alt: alt, height: 21cm) } else { image(path, alt: alt, width: 100%) }
+  })
   v(-0.6em)
   note(caption)
 })
-#let panels(..each) = if each.pos().len() == 1 {
-  block(above: 1.2em, below: 1.4em, width: 60%, each.pos().first())
-} else {
-  block(above: 1.2em, below: 1.4em, grid(columns: (1fr, 1fr), column-gutter: 1.2em, row-gutter: 1.2em, ..each))
-}
+#let panels(..each) = block(
+  above: 1.2em, below: 1.4em, grid(columns: (1fr, 1fr), column-gutter: 1.2em, row-gutter: 1.2em, ..each),
+)
 
-#set document(title: [$heading$], date: none)
+#set document(title: $heading$, date: none)
 #set text(size: 10.5pt, lang: "en", region: "GB")
 #set par(leading: 0.6em, spacing: 0.95em)
 #show heading: set block(above: 1.6em, below: 0.8em)
@@ -34,5 +36,5 @@
 #show table: set text(size: 8.5pt)
 #show table.cell.where(y: 0): set text(weight: "bold")
 
-#block(text(size: 22pt, weight: "bold")[$heading$])
-#note[$byline$]
+#block(text(size: 22pt, weight: "bold", $heading$))
+#note($byline$)

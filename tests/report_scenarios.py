@@ -1,16 +1,20 @@
 """Made-up results folders for the report's tests. No figure here was measured."""
 
-from datetime import timedelta
+import html
+import re
+from datetime import date, timedelta
 from itertools import combinations, permutations
 
 from factories import START, make_fingerprint, make_set
-
 from whichgpu import store
+from whichgpu.analysis.report.view import View
+from whichgpu.analysis.study import load_study
 from whichgpu.config_file import parse_config
 from whichgpu.health.model import Evidence, Finding, GpuRates, PeerPath
 from whichgpu.machine.model import GpuTelemetry, Host, Link, Telemetry
 from whichgpu.records import Code, HealthRecord, Sample, Split
 
+TODAY = date(2026, 12, 25)
 # A rate, and the units in a step, for one GPU of speed 1.
 CASES = {
     "ising-reference": (1.0e10, 2e9),
@@ -154,3 +158,12 @@ def stored(results, records):
     for record in records:
         store.add(results, record)
     return results
+
+
+def view_of(results, records, config=None):
+    return View(load_study(config or configured(), stored(results, records), today=TODAY))
+
+
+def said(part):
+    """A part's words, without Markdown's escapes."""
+    return html.unescape(re.sub(r"\\(.)", r"\1", part.markdown("html"))).replace("\u00a0", " ")

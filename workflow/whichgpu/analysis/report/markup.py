@@ -10,14 +10,16 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Markup:
-    """Markdown that is passed on as it is. Only this package's own code may be its source."""
+    """Formatting that is passed on as it is. Only this package's own code may be its source."""
 
-    source: str
+    markdown: str
+    html: str
 
 
 Inline = str | Markup | Sequence["Inline"]
 
 _BIDI_CONTROLS = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+LONG_CELL = 45
 _NO_BREAK = "\u00a0"
 
 
@@ -38,17 +40,32 @@ def escape(text: str) -> str:
 
 def inline(content: Inline) -> str:
     if isinstance(content, Markup):
-        return content.source
+        return content.markdown
     return escape(content) if isinstance(content, str) else "".join(map(inline, content))
 
 
-def strong(text: str) -> Markup:
-    return Markup(f"**{escape(text.strip())}**") if text.strip() else Markup("")
+def inline_html(content: Inline) -> str:
+    if isinstance(content, Markup):
+        return content.html
+    return html_text(content) if isinstance(content, str) else "".join(map(inline_html, content))
 
 
-def span(content: Inline, kind: str) -> Markup:
+def strong(text: str) -> Inline:
+    text = one_line(text).strip()
+    return Markup(f"**{escape(text)}**", f"<strong>{html_text(text)}</strong>") if text else ""
+
+
+def link(text: str, target: str) -> Markup:
+    """`target` is never a user's."""
+    return Markup(f"[{escape(text)}]({target})", f'<a href="{target}">{html_text(text)}</a>')
+
+
+def span(content: Inline, *kinds: str) -> Markup:
     """Text that the style sheet and the Lua filter know by its class."""
-    return Markup(f"[{inline(content)}]{{.{kind}}}")
+    return Markup(
+        f"[{inline(content)}]{{.{' .'.join(kinds)}}}",
+        f'<span class="{" ".join(kinds)}">{inline_html(content)}</span>',
+    )
 
 
 def code(text: str) -> Markup:
@@ -58,7 +75,7 @@ def code(text: str) -> Markup:
 
 def tag(origin: str) -> Markup:
     """The mark on a figure that was not measured by the report's author."""
-    return span(origin, f"tag .{origin}")
+    return span(origin, "tag", origin)
 
 
 def html_text(text: str) -> str:
@@ -81,11 +98,26 @@ def raw(language: str, source: str) -> str:
     return f"```{{={language}}}\n{source}\n```"
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[Inline]], align: str) -> str:
-    """A pipe table. `align` has `l` or `r` for each column."""
+def html_table(header: Sequence[str], rows: Iterable[Sequence[Inline]], align: str) -> str:
+    """Written out here, since Quarto takes seconds over a long Markdown table."""
+
+    def line(cells: Sequence[Inline], name: str) -> str:
+        written = ""
+        for cell, side in zip(cells, align, strict=True):
+            text = inline_html(cell)
+            kind = "long" if side == "l" and len(re.sub("<.*?>", "", text)) > LONG_CELL else side
+            written += f'<{name} class="{kind}">{text}</{name}>'
+        return f"<tr>{written}</tr>"
+
+    body = "\n".join(line(row, "td") for row in rows)
+    table = f"<table><thead>{line(header, 'th')}</thead><tbody>{body}</tbody></table>"
+    return f'<div class="scroll" tabindex="0">{table}</div>'
+
+
+def pipe_table(header: Sequence[str], rows: Iterable[Sequence[Inline]], align: str) -> str:
     lines = [
         map(escape, header),
-        [{"l": ":--", "r": "--:"}[side] for side in align],
+        ["--:" if side == "r" else ":--" for side in align],
         *(map(inline, row) for row in rows),
     ]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -4,8 +4,20 @@ import base64
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Literal
 
-from whichgpu.analysis.report.markup import Inline, html_text, inline, raw, table, typst_string
+from whichgpu.analysis.report.markup import (
+    Inline,
+    html_table,
+    html_text,
+    inline,
+    pipe_table,
+    raw,
+    typst_string,
+)
+from whichgpu.analysis.report.words import MISSING
+
+Format = Literal["html", "typst"]
 
 
 @dataclass(frozen=True)
@@ -24,24 +36,30 @@ class Part:
     """What `report/index.qmd` includes in one place."""
 
     def __init__(self) -> None:
-        self.blocks: list[str] = []
+        self.blocks: dict[Format, list[str]] = {"html": [], "typst": []}
         self.figures: list[Panel] = []
+        self._on_paper = True
+
+    def _add(self, block: str, paper: str | None = None) -> None:
+        self.blocks["html"].append(block)
+        if self._on_paper and paper != "":
+            self.blocks["typst"].append(paper or block)
 
     def heading(self, title: Inline, level: int = 3) -> None:
-        self.blocks.append(f"{'#' * level} {inline(title).strip()}")
+        self._add(f"{'#' * level} {inline(title).strip()}")
 
     def say(self, *content: Inline) -> None:
         # Leading spaces would make a code block.
         if text := inline(content).strip():
-            self.blocks.append(text)
+            self._add(text)
 
     def note(self, *content: Inline) -> None:
         if text := inline(content).strip():
-            self.blocks.append(f"::: note\n{text}\n:::")
+            self._add(f"::: note\n{text}\n:::")
 
     def caption(self, text: str) -> None:
         """Names the table that follows."""
-        self.blocks.append(f"::: lead-in\n{inline(text).strip()}\n:::")
+        self._add(f"::: lead-in\n{inline(text).strip()}\n:::")
 
     def bullets(self, items: Iterable[Inline], most: int | None = None) -> None:
         """A list. What goes beyond `most` is folded away."""
@@ -49,55 +67,50 @@ class Part:
         if most is None or len(lines) <= most + 1:
             most = len(lines)
         if lines:
-            self.blocks.append("\n".join(lines[:most]))
+            self._add("\n".join(lines[:most]))
         if lines[most:]:
             with self.fold(f"{len(lines) - most} more"):
-                self.blocks.append("\n".join(lines[most:]))
+                self._add("\n".join(lines[most:]))
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[Inline]], align: str) -> None:
-        """`align` has `l` or `r` for each column, or `w` for a last one of prose. Empty columns are left out."""
+        """`align` has `l`, `r` or, for prose, `w` for each column. Empty columns are left out."""
         cells = list(rows)
-        kept = [i for i in range(len(header)) if any(inline(row[i]) not in ("", "–") for row in cells)]
-        if not kept:
-            return
-        sides = "".join(align[i] for i in kept)
-        body = table(
-            [header[i] for i in kept], [[row[i] for i in kept] for row in cells], sides.replace("w", "l")
-        )
-        self.blocks.append(f"::: {{.scroll{' .wrap' * sides.endswith('w')} tabindex=0}}\n{body}\n:::")
+        kept = [i for i in range(len(header)) if any(row[i] not in ("", MISSING) for row in cells)]
+        if kept:
+            table = (
+                [header[i] for i in kept],
+                [[row[i] for i in kept] for row in cells],
+                "".join(align[i] for i in kept),
+            )
+            self._add(raw("html", html_table(*table)), pipe_table(*table))
 
     @contextmanager
     def fold(self, summary: str, folded: bool = True, on_paper: bool = True) -> Iterator[None]:
-        """Detail that a reader opens on the page. On paper it is printed, or left to the page if it is long."""
+        """Detail that a reader opens on the page. The PDF prints it, or leaves it to the page."""
         if not folded:
             yield
             return
-        self.blocks.append(raw("html", f"<details><summary>{html_text(summary)}</summary>"))
-        if on_paper:
-            self.blocks.append(raw("typst", f"#fold-title({typst_string(summary)})"))
-            yield
-        else:
-            self.blocks.append(
-                raw("typst", f"#note({typst_string(f'{summary}: see the web page or the CSV tables.')})")
-            )
-            self.blocks.append(":::: screen")
-            yield
-            self.blocks.append("::::")
-        self.blocks.append(raw("html", "</details>"))
+        outer = self._on_paper
+        self._on_paper = outer and on_paper
+        title = raw("typst", f"#fold-title({typst_string(summary)})")
+        self._add(raw("html", f"<details><summary>{html_text(summary)}</summary>"), title)
+        yield
+        self.html("</details>")
+        self._on_paper = outer
 
-    def panels(self, panels: Sequence[Panel]) -> None:
-        if not panels:
-            return
-        self.figures += panels
-        self.blocks.append(raw("html", f'<div class="panels">{"".join(map(_html, panels))}</div>'))
-        self.blocks.append(raw("typst", f"#panels({', '.join(map(_typst, panels))})"))
+    def panels(self, panels: Sequence[Panel], on_paper: bool = True) -> None:
+        if panels:
+            self.figures += panels
+            self._add(
+                raw("html", f'<div class="panels">{"".join(map(_html, panels))}</div>'),
+                raw("typst", f"#panels({', '.join(map(_typst, panels))})") if on_paper else "",
+            )
 
     def html(self, source: str) -> None:
-        self.blocks.append(raw("html", source))
+        self._add(raw("html", source), "")
 
-    @property
-    def markdown(self) -> str:
-        return "\n\n".join(self.blocks) + "\n"
+    def markdown(self, to: Format) -> str:
+        return "\n\n".join(self.blocks[to]) + "\n"
 
 
 def _html(panel: Panel) -> str:

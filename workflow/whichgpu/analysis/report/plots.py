@@ -29,13 +29,14 @@ from whichgpu.store import slug
 WIDTH_IN = 4.3
 INK = "#1f2328"
 MUTED = "#59636e"
+BAD = "#a4262c"
 RULE = "#d8dde3"
 # Okabe and Ito's colours, then Tol's muted ones: both sets stay apart under colour blindness.
 PALETTE = (
     *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"),
     *("#332288", "#999933", "#882255", "#44AA99", "#117733", "#AA4499"),
 )
-NAME_CHARACTERS = 24
+NAME_CHARACTERS = 27
 
 
 @contextmanager
@@ -90,13 +91,22 @@ def panel(title: str, height_in: float = 3.0) -> Axes:
     return figure.subplots()
 
 
-def rows_panel(title: str, names: Sequence[str], row_in: float = 0.24, extra_in: float = 0) -> Axes:
+def rows_panel(title: str, names: Sequence[str], colours: Mapping[str, str]) -> Axes:
     """A panel with one row for each name, the first on top, that grows with their number."""
-    axes = panel(title, 0.65 + extra_in + row_in * max(len(names), 1.5))
-    axes.set_yticks(range(len(names)), names)
+    row_in = 0.29 if any("\n" in name for name in names) else 0.23
+    axes = panel(title, 0.65 + row_in * max(len(names), 1.5))
+    axes.set_yticks(range(len(names)), names, fontsize=8.5, linespacing=0.95)
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.grid(False, axis="y")
+    if colours:
+        legend(axes, key(colours))
     return axes
+
+
+def row_name(machine: str, gpus: int = 1, mark: str | None = None) -> str:
+    """A published figure's name tells its GPU count already."""
+    count = f" ×{gpus}" if gpus > 1 and mark != "published" else ""
+    return short(machine) + count + (f"\n({mark})" if mark else "")
 
 
 def plain_ticks(axis: Axis, most: int = 4) -> None:

@@ -33,6 +33,8 @@ def render(sources: Path, to: str, output: str) -> Path:
     environment = {name: str(sources.parent / name.lower()) for name in folders}
     for folder in environment.values():
         Path(folder).mkdir(mode=0o700, exist_ok=True)
+    if not os.access(os.environ.get("HOME", "") + "/.", os.W_OK):
+        environment["HOME"] = str(sources.parent)
     # The figures' text is set in the font that matplotlib laid it out with.
     environment["TYPST_FONT_PATHS"] = str(Path(matplotlib.get_data_path()) / "fonts" / "ttf")
     try:

@@ -1,6 +1,5 @@
 """Builds the page, and the site that is published."""
 
-import json
 import shutil
 import tempfile
 import zipfile
@@ -8,12 +7,23 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import yaml
+
 from whichgpu import machine_prices, store
 from whichgpu.analysis.report import plots
-from whichgpu.analysis.report.markup import escape
-from whichgpu.analysis.report.page import Part
+from whichgpu.analysis.report.markup import html_text, typst_string
+from whichgpu.analysis.report.page import Format, Part
 from whichgpu.analysis.report.render import render, replacing
-from whichgpu.analysis.report.sections import answer, appendix, costs, machines, scaling, widget, workloads
+from whichgpu.analysis.report.sections import (
+    answer,
+    appendix,
+    costs,
+    machines,
+    scaling,
+    slow,
+    widget,
+    workloads,
+)
 from whichgpu.analysis.report.view import View
 from whichgpu.analysis.study import Study
 from whichgpu.analysis.tables import write_tables
@@ -34,6 +44,7 @@ PARTS: dict[str, Callable[[View], Part]] = {
     "specification": machines.specification,
     "fingerprints": machines.fingerprints,
     "health": machines.health,
+    "slow": slow.slow,
     "fit": appendix.fit,
     "smoke": scaling.smoke,
     "history": appendix.history,
@@ -101,31 +112,32 @@ def _building(site: Path) -> Iterator[Path]:
 def _render(study: Study, folder: Path, downloads: dict[str, str]) -> None:
     view = View(study)
     parts = compose(view) | {"downloads": appendix.downloads(downloads)}
+    (folder / "figures").mkdir()
+    for panel in (panel for part in parts.values() for panel in part.figures):
+        (folder / "figures" / f"{panel.name}.svg").write_bytes(panel.svg)
+        (folder / "figures" / f"{panel.name}.csv").write_bytes(panel.csv)
     with tempfile.TemporaryDirectory(prefix="whichgpu-report-") as scratch:
         sources = Path(scratch, "report")
-        _write_sources(sources, view, parts)
-        shutil.copytree(sources / "figures", folder / "figures")
+        shutil.copytree(folder / "figures", sources / "figures")
+        # File by file, so that the copy is writable even where the package is not.
+        for path in filter(Path.is_file, (ROOT / "report").iterdir()):
+            shutil.copyfile(path, sources / path.name)
+        _write_computed(sources, view, parts, "html")
         shutil.copyfile(render(sources, "html", "index.html"), folder / "index.html")
         if "report.pdf" in downloads:
+            _write_computed(sources, view, parts, "typst")
             shutil.copyfile(render(sources, "typst", "index.pdf"), folder / "report.pdf")
 
 
-def _write_sources(sources: Path, view: View, parts: dict[str, Part]) -> None:
-    for name in ("computed", "figures"):
-        (sources / name).mkdir(parents=True)
-    # File by file, so that the copy is writable even where the package is not.
-    for path in (ROOT / "report").iterdir():
-        if path.is_file():
-            shutil.copyfile(path, sources / path.name)
+def _write_computed(sources: Path, view: View, parts: dict[str, Part], to: Format) -> None:
+    (sources / "computed").mkdir(exist_ok=True)
     for name, part in parts.items():
-        (sources / "computed" / f"{name}.md").write_text(part.markdown, encoding="utf-8")
-        for panel in part.figures:
-            (sources / "figures" / f"{panel.name}.svg").write_bytes(panel.svg)
-            (sources / "figures" / f"{panel.name}.csv").write_bytes(panel.csv)
+        (sources / "computed" / f"{name}.md").write_text(part.markdown(to), encoding="utf-8")
+    # Raw, because Quarto parses metadata twice and so would run a shortcode that was merely escaped.
+    quote = html_text if to == "html" else typst_string
     metadata = {
-        "heading": escape(view.config.report.title).strip(),
-        "byline": escape(appendix.byline(view)).strip(),
-        "has": {name: bool(part.blocks) for name, part in parts.items()},
+        "heading": f"`{quote(view.config.report.title)} `{{={to}}}",
+        "byline": f"`{quote(appendix.byline(view))} `{{={to}}}",
+        "has": {name: bool(part.blocks[to]) for name, part in parts.items()},
     }
-    # JSON is YAML.
-    (sources / "_metadata.yml").write_text(json.dumps(metadata, ensure_ascii=False), encoding="utf-8")
+    (sources / "_metadata.yml").write_text(yaml.safe_dump(metadata), encoding="utf-8")

@@ -1,5 +1,6 @@
 """A study, sorted the way the report reads it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import pandas as pd
 
 from whichgpu.analysis import tables
 from whichgpu.analysis.report import plots
-from whichgpu.analysis.report.markup import Inline, tag
+from whichgpu.analysis.report.markup import Inline, span, tag
 from whichgpu.analysis.rows import Answer, Choice
 from whichgpu.analysis.study import Study
 from whichgpu.machine.catalogue import load_catalogue
@@ -34,6 +35,11 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     for item in items:
         groups[key(item)].append(item)
     return dict(groups)
+
+
+def natural(name: str) -> str:
+    """Sorts node-2 before node-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name.lower())
 
 
 @dataclass
@@ -87,9 +93,10 @@ class View:
 
     def mark(self, row: Row) -> str | None:
         """The word that sets a figure apart from the author's own measurements."""
-        if row.origin != "measured":
-            return row.origin
-        return "shipped" if row.basis == "shipped" and self.has_own else None
+        return self.basis_mark(row.basis) if row.origin == "measured" else row.origin
+
+    def basis_mark(self, basis: str) -> str | None:
+        return "shipped" if basis == "shipped" and self.has_own else None
 
     def label(self, row: Row) -> str:
         """Without the origin, which is drawn or tagged."""
@@ -98,14 +105,26 @@ class View:
         return row.label
 
     def tagged(self, row: Row | Choice) -> Inline:
+        """For a table: the label, its origin, and a bad verdict on the very cards behind it."""
         row = self.by_key[row.key]
         mark = self.mark(row)
-        return [self.label(row), " ", tag(mark)] if mark else self.label(row)
+        warning = [" ", span(f"health: {row.verdict}", "bad")] if row.verdict in ("fix", "return") else ""
+        return [self.label(row), [" ", tag(mark)] if mark else "", warning]
+
+    def tells_gpu(self, name: str, variant: str | None) -> bool:
+        return not variant or all(word in name.lower() for word in self.gpu_name(variant).lower().split())
+
+    def colour_key(self, machines: Iterable[tuple[str, str | None]]) -> dict[str, str]:
+        """The colours of these (name, variant) pairs, unless the names explain them."""
+        pairs = list(machines)
+        if all(self.tells_gpu(*pair) for pair in pairs):
+            return {}
+        return {self.gpu_name(variant): self.colour(variant) for _, variant in pairs}
 
     def named(self, choice: Choice) -> str:
         """For a sentence: the label, and the GPU unless the label tells it."""
         row, gpu = self.by_key[choice.key], self.gpu_name(choice.gpu)
-        if not choice.gpu or all(word in row.label.lower() for word in gpu.lower().split()):
+        if self.tells_gpu(row.label, choice.gpu):
             return row.label
         return f"{row.machine} ({'' if row.label == row.machine else f'{row.gpus} × '}{gpu})"
 

@@ -23,9 +23,9 @@ def number(value: float | None, figures: int = 3) -> str:
 
 def tick(value: float) -> str:
     for size, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if abs(value) >= size:
+        if abs(value) >= max(size, 1e4):
             return f"{value / size:g}{suffix}"
-    return f"{value:g}"
+    return f"{value:,g}"
 
 
 def quantity(value: float | None, unit: str, figures: int = 3) -> str:
@@ -46,7 +46,9 @@ def money(value: float | None, currency: str) -> str:
     """A cost. Under ten cents, two figures are plenty."""
     if value is None or not known(value):
         return MISSING
-    return with_currency(f"{value:.2f}" if 0.1 <= value < 9.995 else number(value, 2 + (value > 1)), currency)
+    return with_currency(
+        f"{value:.2f}" if 0.1 <= value < 99.995 else number(value, 2 + (value > 1)), currency
+    )
 
 
 def price(value: float | None, currency: str) -> str:
@@ -58,7 +60,7 @@ def price(value: float | None, currency: str) -> str:
 
 def time_unit(hours: float) -> tuple[float, str]:
     """The unit that suits a time, and how many of it make an hour."""
-    return (1, "h") if hours >= 1.5 else (60, "min") if hours >= 1.5 / 60 else (3600, "s")
+    return (1, "h") if hours >= 1.5 else (60, "min") if hours >= 3 / 60 else (3600, "s")
 
 
 def duration(hours: float | None) -> str:
@@ -112,10 +114,6 @@ def margin(value: float | None, low: float | None, high: float | None) -> str:
 
 def times(ratio: float) -> str:
     return f"{number(ratio)}×"
-
-
-def capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def status(name: str) -> str:

@@ -57,7 +57,9 @@ def cost_against_time(view: View, answer: Answer) -> Panel | None:
         ),
         f"Scatter plot of cost against time to finish with {answer.case}. On the frontier: {best}.",
         "Lower left is better. Nothing in the ranking is both cheaper and faster than a ringed point. "
-        "Whiskers are 95% intervals, often smaller than the point.",
+        "Whiskers are 95% intervals, often smaller than the point."
+        + " Published costs use the prices that their source implies."
+        * any(r.origin == "published" for r in rows),
     )
 
 

@@ -36,10 +36,8 @@ class Attained:
 
 def against_specification(view: View, name: str, rows: Sequence[Attained]) -> Panel:
     first = rows[0]
-    marks = ["\n(shipped)" * (row.basis == "shipped" and view.has_own) for row in rows]
-    names = [plots.short(row.machine) + mark for row, mark in zip(rows, marks, strict=True)]
-    axes = plots.rows_panel(first.rate, names, 0.33 if any(marks) else 0.24)
-    axes.tick_params(axis="y", labelsize=8.5)
+    names = [plots.row_name(row.machine, mark=view.basis_mark(row.basis)) for row in rows]
+    axes = plots.rows_panel(first.rate, names, view.colour_key((row.machine, row.gpu) for row in rows))
     for place, row in enumerate(rows):
         axes.barh(place, row.specified, 0.62, facecolor="none", edgecolor=plots.MUTED, linewidth=0.8)
         axes.barh(place, row.mean, 0.62, color=view.colour(row.gpu), linewidth=0)

@@ -8,21 +8,22 @@ from whichgpu.analysis.report import plots, words
 from whichgpu.analysis.report.page import Panel
 from whichgpu.analysis.report.view import Row, View
 
-BAD = "#a4262c"
+# On a shared axis, bars this much shorter could not be told apart.
+OWN_AXIS_FROM_RATIO = 12
 
 
 def rate_bars(view: View, rows: Sequence[Row], largest: float) -> Panel:
     """One bar a row, for each GPU. `largest` is the longest bar among the panels that stand together."""
     first = rows[0]
+    own = max((row.rate / row.gpus for row in rows if row.rate), default=largest)
+    magnified = own < largest / OWN_AXIS_FROM_RATIO
+    largest = own if magnified else largest
     divisor, unit = words.rate_unit(largest, first.unit)
     marks = [view.mark(row) for row in rows]
-    names = [
-        plots.short(view.label(row)) + (f"\n({mark})" if mark else "")
-        for row, mark in zip(rows, marks, strict=True)
-    ]
-    axes = plots.rows_panel(first.case, names, 0.33 if any(marks) else 0.24)
-    axes.tick_params(axis="y", labelsize=8.5)
-    axes.set_xlim(0, 1.25 * largest / divisor)
+    names = [plots.row_name(row.machine, row.gpus, view.mark(row)) for row in rows]
+    colours = view.colour_key((row.machine, row.gpu) for row in rows if row.rate and row.origin == "measured")
+    axes = plots.rows_panel(first.case, names, colours)
+    axes.set_xlim(0, 1.38 * largest / divisor)
     axes.set_xlabel(unit + " a GPU" * any(row.gpus > 1 for row in rows))
     plots.plain_ticks(axes.xaxis)
     said = [_bar(view, axes, place, row, divisor * row.gpus) for place, row in enumerate(rows)]
@@ -36,13 +37,14 @@ def rate_bars(view: View, rows: Sequence[Row], largest: float) -> Panel:
         view.data(rows, "rate", "rate_low", "rate_high", "unit", "repeats", "cards"),
         f"Bar chart of {first.case} in {unit} a GPU. {'; '.join(told)}.",
         "Longer is faster. Whiskers are 95% intervals."
-        + " Hatched bars are published figures." * ("published" in marks),
+        + " Hatched bars are published figures." * ("published" in marks)
+        + " Note the smaller scale." * magnified,
     )
 
 
 def _bar(view: View, axes: Axes, place: int, row: Row, divisor: float) -> str:
     """Draw a row, and return the words beside it. A failure is written out: it has no bar, not a zero."""
-    end, text, ink = 0.0, words.status(row.status), BAD
+    end, text, ink = 0.0, words.status(row.status), plots.BAD
     if row.rate is not None:
         end, colour = row.rate / divisor, view.colour(row.gpu)
         text, ink = words.number(end) + (f" ({text})" if row.status != "ok" else ""), plots.INK
@@ -54,7 +56,7 @@ def _bar(view: View, axes: Axes, place: int, row: Row, divisor: float) -> str:
             axes.plot(
                 [row.rate_low / divisor, end], [place] * 2, "|-", color=plots.INK, linewidth=1, markersize=4
             )
-            end = min(end, 0.86 * limit)
+            end = min(end, 0.75 * limit)
     axes.annotate(
         text,
         (end, place),

@@ -1,8 +1,10 @@
 """Speed-up and cost against the GPU count, and where a step's time goes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import NullLocator
@@ -20,7 +22,7 @@ PHASES = {
     "data": ("waiting for data", "#BB5566", "xxxx"),
     "idle": ("idle", "#EE99AA", "...."),
 }
-MOST_RANK_ROWS = 20
+MOST_BARS = 20
 
 Series = Sequence[Row]
 """One machine's figures by GPU count: measured ones, or its measurement and the projections from it."""
@@ -35,7 +37,7 @@ def speedup(view: View, lines: Sequence[Series]) -> Panel | None:
     (ideal,) = axes.plot(counts, counts, color=plots.RULE, linewidth=3, zorder=1)
     axes.set(ylabel="Speed-up over one GPU (×)", ylim=(0, 1.1 * max(counts[-1], axes.get_ylim()[1] / 1.1)))
     plots.legend(axes, _key(view, lines) | {"ideal": ideal})
-    ends = "; ".join(_told(view, line[-1], words.times(line[-1].speedup)) for line in lines)
+    ends = "; ".join(_told(line[-1], words.times(line[-1].speedup)) for line in lines)
     return plots.finish(
         axes,
         _name("speedup", lines[0][0]),
@@ -57,7 +59,7 @@ def cost(view: View, lines: Sequence[Series]) -> Panel | None:
     axes = _against_count(view, lines, "cost", "cost")
     axes.set(ylabel=f"Cost to finish ({currency})", ylim=(0, 1.15 * max(row.cost for row in _points(lines))))
     plots.legend(axes, _key(view, lines))
-    ends = "; ".join(_told(view, line[-1], words.money(line[-1].cost, currency)) for line in lines)
+    ends = "; ".join(_told(line[-1], words.money(line[-1].cost, currency)) for line in lines)
     return plots.finish(
         axes,
         _name("cost-by-count", lines[0][0]),
@@ -94,13 +96,13 @@ def _points(lines: Sequence[Series]) -> list[Row]:
     return list({row.key: row for line in lines for row in line}.values())
 
 
-def _key(view: View, lines: Sequence[Series]) -> dict:
+def _key(view: View, lines: Sequence[Series]) -> dict[str, Artist]:
     rows = _points(lines)
     colours = {view.gpu_name(row.gpu): view.colour(row.gpu) for row in rows}
     return plots.key(colours, (view.mark(row) or "measured" for row in rows))
 
 
-def _told(view: View, row: Row, value: str) -> str:
+def _told(row: Row, value: str) -> str:
     return f"{row.machine}: {value} on {row.gpus} GPUs, {row.origin}"
 
 
@@ -115,52 +117,56 @@ def _name(what: str, row: Row) -> str:
 
 
 def step_split(view: View, parts: Sequence[Row]) -> Panel:
-    """A bar for each rank; with many, only for each run's rank that waits least for the others."""
     steps = {
         place: {part.phase: part.ms for part in each}
         for place, each in grouped(parts, lambda part: (part.key, part.rank)).items()
     }
-    every_rank = len(steps) <= MOST_RANK_ROWS
+    places = _bars(view, steps)
+    every_rank = len(places) == len(steps)
+    names = []
+    for key, rank in places:
+        row = view.by_key[key]
+        name = plots.row_name(row.machine, row.gpus, view.mark(row)).split("\n")
+        names.append("\n".join([name[0] + f", rank {rank}" * (every_rank and row.gpus > 1), *name[1:]]))
+    axes = plots.rows_panel(f"{parts[0].case}: where a step's time goes", names, {})
+    _stack(axes, [steps[place] for place in places])
+    told = "; ".join(f"{name}: {_mostly(steps[place])}" for name, place in zip(names, places, strict=True))
+    chosen = " Each bar is the rank that waited least for the others; the CSV has every run and rank."
+    return plots.finish(
+        axes,
+        _name("split", parts[0]),
+        pd.DataFrame(map(vars, parts)).drop(columns="key"),
+        f"Stacked bars of the phases of a step of {parts[0].case}. {told}.",
+        "Means of a few profiled, uncaptured steps, so without intervals." + ("" if every_rank else chosen),
+    )
+
+
+def _bars(view: View, steps: dict[tuple[str, int], dict[str, float]]) -> list[tuple[str, int]]:
+    """Every rank; if those are too many, one for each run; if still too many, each machine's largest run."""
     places = list(steps)
-    if not every_rank:
+    if len(places) > MOST_BARS:
         runs = grouped(places, lambda place: place[0]).values()
-        places = [min(run, key=lambda place: steps[place].get("communication", 0)) for run in runs]
-    names = [_rank_name(view, view.by_key[key], rank if every_rank else None) for key, rank in places]
-    axes = plots.rows_panel(f"{parts[0].case}: where a step's time goes", names, 0.24 if every_rank else 0.16)
-    axes.tick_params(axis="y", labelsize=8.5 if every_rank else 7.5)
-    lefts, entries = [0.0] * len(places), {}
+        places = [min(run, key=lambda place: steps[place]["communication"]) for run in runs]
+    if len(places) > MOST_BARS:
+        machines = grouped(places, lambda place: view.by_key[place[0]].machine).values()
+        places = [max(each, key=lambda place: view.by_key[place[0]].gpus) for each in machines]
+    return places
+
+
+def _stack(axes: Axes, steps: Sequence[dict[str, float]]) -> None:
+    lefts, entries = [0.0] * len(steps), {}
     for phase, (title, colour, hatch) in PHASES.items():
-        if any(widths := [steps[place].get(phase, 0) for place in places]):
-            look = {"facecolor": colour, "hatch": hatch, "edgecolor": "white", "linewidth": 0}
-            axes.barh(range(len(places)), widths, 0.68, lefts, **look)
+        if any(widths := [step[phase] for step in steps]):
+            look: dict[str, Any] = {"facecolor": colour, "hatch": hatch, "edgecolor": "white", "linewidth": 0}
+            axes.barh(range(len(steps)), widths, 0.68, lefts, **look)
             entries[title] = Patch(**look)
             lefts = [left + width for left, width in zip(lefts, widths, strict=True)]
     axes.set_xlabel("ms a step")
     plots.plain_ticks(axes.xaxis)
     if entries:
         plots.legend(axes, entries)
-    told = "; ".join(
-        f"{name}: mostly {PHASES[max(steps[place], key=steps[place].__getitem__)][0]}, of {words.quantity(ms, 'ms')}"
-        for name, place, ms in zip(names, places, lefts, strict=True)
-    )
-    return plots.finish(
-        axes,
-        _name("split", parts[0]),
-        pd.DataFrame(map(vars, parts)).drop(columns="key"),
-        f"Stacked bars of the phases of a step of {parts[0].case}. {told}.",
-        "Means of a few profiled steps, so without intervals."
-        + (
-            ""
-            if every_rank
-            else " Each bar is the rank that waited least for the others; the CSV has every rank."
-        ),
-    )
 
 
-def _rank_name(view: View, row: Row, rank: int | None) -> str:
-    mark = view.mark(row)
-    return (
-        plots.short(view.label(row))
-        + (f", rank {rank}" if rank is not None and row.gpus > 1 else "")
-        + (f" ({mark})" if mark else "")
-    )
+def _mostly(step: dict[str, float]) -> str:
+    longest = max(step, key=step.__getitem__)
+    return f"{words.quantity(sum(step.values()), 'ms')}, the longest phase being {PHASES[longest][0]}"

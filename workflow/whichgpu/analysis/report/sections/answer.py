@@ -1,9 +1,12 @@
 """The opening: what to pick for each job, in sentences."""
 
+from collections import Counter
+
 from whichgpu.analysis.report import words
-from whichgpu.analysis.report.markup import Inline, Markup, code, span, strong, tag
+from whichgpu.analysis.report.markup import Inline, code, link, span, strong, tag
 from whichgpu.analysis.report.page import Part
-from whichgpu.analysis.report.view import JobAnswers, View
+from whichgpu.analysis.report.sections.costs import price_source, runner_up
+from whichgpu.analysis.report.view import JobAnswers, Row, View
 from whichgpu.analysis.rows import Answer, Choice
 
 
@@ -18,17 +21,25 @@ def answer(view: View) -> Part:
     part = Part()
     jobs = view.jobs("full")
     _whose_figures(part, view, {each.basis for job in jobs for each in job.answers})
+    notes = Counter(note for job in jobs for note in job.lead.notes)
+    shared = [note for note, times in notes.items() if times == len(jobs) > 1]
     for job in jobs:
         _job(part, view, job)
-    unranked = {row.job for row in view.at("full") if row.basis == "own" and row.job in view.config.jobs}
-    for name in sorted(unranked - {job.lead.job for job in jobs}):
+        part.note(" ".join(note for note in job.lead.notes if note not in shared))
+    tried = {row.job for row in view.at("full") if row.basis == "own" and row.job in view.config.jobs}
+    for name in sorted(tried - {job.lead.job for job in jobs}):
         part.heading(view.config.jobs[name].title)
         part.say("No machine has a complete, current measurement of this job.")
-    if failed := sum(row.status != "ok" for row in view.rows):
-        part.say(
-            span(f"{words.count(failed, 'run')} gave no figure to rank.", "bad"),
-            Markup(" [See why](#failures)."),
+    if any(choice.price_kind in ("list", "spot") for job in jobs for choice in job.lead.choices[1:]):
+        own_prices = link("Try your own.", "#prices").html
+        part.html(
+            f'<p class="note">Prices differ between providers, and can decide the pick. {own_prices}</p>'
         )
+    if shared:
+        part.note(strong("For every job."), " ", " ".join(shared))
+    if failed := sum(row.status != "ok" for row in view.rows):
+        said = f"{words.count(failed, 'run')} gave no figure to rank."
+        part.say(span(said, "bad"), " ", link("See why.", "#failures"))
     return part
 
 
@@ -39,7 +50,7 @@ def _whose_figures(part: Part, view: View, bases: set[str]) -> None:
     elif smoke and "own" not in bases:
         part.say(
             "Your own runs were ",
-            Markup("[smoke runs](#smoke)"),
+            link("smoke runs", "#smoke"),
             ": they show that the pipeline works, and say nothing about GPUs.",
         )
     if "shipped" in bases:
@@ -51,14 +62,32 @@ def _whose_figures(part: Part, view: View, bases: set[str]) -> None:
 def _job(part: Part, view: View, job: JobAnswers) -> None:
     lead = job.lead
     part.heading([job.title, *([" ", tag("published")] if lead.basis == "published" else [])])
-    part.say(strong(headline(view, lead)), " ", " ".join(filter(None, _reasons(view, lead))))
-    if job.others or lead.case != job.title:
-        part.note(f"That is with {lead.case}. ", *(_other_case(view, lead, each) for each in job.others))
-    if lead.notes:
-        part.note(" ".join(lead.notes))
+    part.say(strong(_headline(view, lead)), " ", " ".join(filter(None, _reasons(view, lead))))
+    best = view.by_key[_pick(lead)[0].key]
+    if best.verdict in ("fix", "return"):
+        part.say(
+            span(f"The health check of these cards says “{best.verdict}”.", "bad"),
+            " ",
+            link("See why.", "#health"),
+        )
+    part.note(_grounds(best), *(_other_case(view, lead, each) for each in job.others))
 
 
-def headline(view: View, answer: Answer) -> str:
+def _grounds(row: Row) -> str:
+    """What the headline rests on."""
+    said = f"That is {row.case}"
+    if row.timed_s:
+        cards = f" on {words.count(row.cards, 'card')}" if row.cards else ""
+        clocks = {True: " with settled clocks", False: " before the clocks had settled", None: ""}
+        said += f", timed for {row.timed_s:.0f}{words.NO_BREAK}s{cards}{clocks[row.clocks_settled]}"
+    if row.price_per_hour:
+        said += f", at {words.price(row.price_per_hour, row.currency)} an hour ({price_source(row)})"
+    if row.startup_s and row.hours:
+        said += f"; set-up and compiling add {words.duration(row.startup_s / 3600)}"
+    return f"{said}. "
+
+
+def _headline(view: View, answer: Answer) -> str:
     best, ties = _pick(answer)
     if len(answer.choices) == 1:
         return f"{view.named(best)} {_takes(view, best)}."
@@ -67,8 +96,9 @@ def headline(view: View, answer: Answer) -> str:
         return f"Too close to call on {'cost' if answer.cheapest else 'time'}: {names}."
     if answer.cheapest is None:
         return f"{view.named(best)} is fastest: {_outcome(view, best)}."
-    if not answer.savings:
-        return f"{view.named(best)} {_takes(view, best)}, and no other machine has a price to compare."
+    second = answer.choices[1]
+    if not second.price_per_hour or second.currency != best.currency:
+        return f"{view.named(best)} {_takes(view, best)}; no other machine has a price to compare."
     return f"Pick {view.named(best)}: {_outcome(view, best)}."
 
 
@@ -82,49 +112,53 @@ def _takes(view: View, choice: Choice) -> str:
     return f"{'runs at' if choice.hours is None else 'takes'} {_outcome(view, choice)}"
 
 
-def _outcome(view: View, choice: Choice) -> str:
+def _speed(view: View, choice: Choice) -> str:
+    """A case without a job has a rate, but no time to finish."""
     if choice.hours is None:
         return words.rate(choice.rate, view.by_key[choice.key].unit)
-    time = words.duration(choice.hours)
-    return time if choice.cost is None else f"{time} for {words.money(choice.cost, choice.currency or '')}"
+    return words.duration(choice.hours)
+
+
+def _outcome(view: View, choice: Choice) -> str:
+    cost = "" if choice.cost is None else f" for {words.money(choice.cost, choice.currency or '')}"
+    return _speed(view, choice) + cost
 
 
 def _reasons(view: View, answer: Answer) -> list[str]:
     best, ties = _pick(answer)
     if len(answer.choices) == 1:
-        alone = "It is the only machine in the ranking" + (
-            ", and has no price." if best.price_per_hour is None else "."
-        )
-        return [alone, _deadline(view, answer)]
+        priceless = "" if best.price_per_hour else ", and has no price"
+        return [f"It is the only machine in the ranking{priceless}.", _deadline(view, answer)]
     said = [f"{view.named(best)} {_takes(view, best)}."] if ties else []
+    fastest = _fastest(view, answer)
     if answer.cheapest is None:
         other = answer.choices[1]
-        said.append(f"{view.named(other)} {_takes(view, other)}. There is no cost to rank them by.")
-    elif answer.savings:
-        saving = answer.savings[0]
+        said.append(f"{view.named(other)} {_takes(view, other)}. None of them has a price.")
+    elif saving := runner_up(view, answer):
         other, currency = saving.against, best.currency or ""
+        name = view.named(other)
+        if other is answer.fastest and not answer.fastest_ties:
+            name, fastest = f"The fastest, {name},", ""
         said.append(
-            f"{view.named(other)} {_takes(view, other)}, and would be cheaper below "
+            f"{name} {_takes(view, other)}, and would be the cheaper below "
             f"{words.price(saving.break_even_per_hour, currency)} an hour "
-            f"(it is {words.price(other.price_per_hour, currency)})."
+            f"(now {words.price(other.price_per_hour, currency)})."
         )
-    return [*said, _fastest(view, answer), _deadline(view, answer)]
+    return [*said, fastest, _deadline(view, answer)]
 
 
 def _fastest(view: View, answer: Answer) -> str:
     fastest, cheapest = answer.fastest, answer.cheapest
     if cheapest is None:
         return ""
+    if answer.fastest_ties and len(answer.choices) == 2:
+        return "On time the two are too close to call."
     if answer.fastest_ties:
         names = words.listing([view.named(choice) for choice in (fastest, *answer.fastest_ties)])
-        both = len(answer.choices) == 2
-        return (
-            "On time they are too close to call." if both else f"The fastest are {names}, too close to call."
-        )
-    if fastest.key == cheapest.key:
+        return f"The fastest are {names}, too close to call, at about {_speed(view, fastest)}."
+    if fastest is cheapest:
         return f"{view.named(fastest)} is {'the' if answer.cheapest_ties else 'also the'} fastest."
-    told = answer.savings and fastest.key == answer.savings[0].against.key
-    return f"The fastest is {view.named(fastest)}{'' if told else f': {_outcome(view, fastest)}'}."
+    return f"The fastest is {view.named(fastest)}: {_outcome(view, fastest)}."
 
 
 def _deadline(view: View, answer: Answer) -> str:
@@ -138,12 +172,13 @@ def _deadline(view: View, answer: Answer) -> str:
 
 def _other_case(view: View, lead: Answer, other: Answer) -> Inline:
     best, ties = _pick(other)
-    who = "" if best.key == _pick(lead)[0].key else f"{view.named(best)} "
+    who = "it" if view.named(best) == view.named(_pick(lead)[0]) else view.named(best)
     if ties:
-        return f"With {other.case} it is too close to call; {who}{_takes(view, best)}. "
-    same = view.named(best) == view.named(_pick(lead)[0])
-    return [
-        f"With {other.case}",
-        [" ", tag("published")] if other.basis == "published" != lead.basis else "",
-        f", {'it' if same else f'the pick is {who}and it'} {_takes(view, best)}. ",
-    ]
+        rivals = words.listing([*map(view.named, ties)], 2)
+        said = f"{who} {_takes(view, best)}, too close to call against {rivals}"
+    elif who != "it" and len(other.choices) > 1:
+        said = f"pick {who}: {_outcome(view, best)}"
+    else:
+        said = f"{who} {_takes(view, best)}"
+    mark = [" ", tag("published")] if other.basis == "published" != lead.basis else ""
+    return [f"With {other.case}", mark, f", {said}. "]

@@ -1,7 +1,8 @@
 """What fits in memory, the history of reruns, and where the figures come from."""
 
+from whichgpu.analysis.published import load_published
 from whichgpu.analysis.report import words
-from whichgpu.analysis.report.markup import span
+from whichgpu.analysis.report.markup import link, span
 from whichgpu.analysis.report.page import Part
 from whichgpu.analysis.report.view import Row, View, grouped, rows_of
 from whichgpu.machine.privacy import scrub
@@ -12,31 +13,19 @@ def fit(view: View) -> Part:
     fits = rows_of(view.study.fits)
     measured = {row.gpu for row in view.rows if row.origin == "measured"}
     fits = [each for each in fits if each.gpu in measured] or fits
-    # Variants with the same memory give the same answers, so they share a column.
-    sizes = dict(sorted(grouped(fits, lambda each: each.card_gb).items()))
-    columns = {size: each[0].gpu for size, each in sizes.items()}
+    columns = {view.gpu_name(each.gpu): each.gpu for each in sorted(fits, key=lambda each: each.card_gb)}
     models = grouped(fits, lambda each: (each.model.startswith("nanochat"), each.use))
-    for (nanochat, use), each in sorted(models.items()):
-        title = f"{'nanochat' if nanochat else 'Large models'}, {use}: cards needed"
-        with part.fold(title, nanochat or use != "inference"):
-            if not nanochat and use == "inference":
-                part.caption(title)
-            _cards_needed(part, view, each, columns)
-    if fits:
-        names = {
-            size: words.listing([view.gpu_name(gpu) for gpu in dict.fromkeys(f.gpu for f in each)])
-            for size, each in sizes.items()
-        }
-        _transfers(part, view, fits)
-        part.note(
-            "Cards: ",
-            "; ".join(f"{words.quantity(size, 'GB')} is {name}" for size, name in names.items()),
-            ".",
-        )
+    for place, ((nanochat, use), each) in enumerate(sorted(models.items())):
+        title = f"Cards needed for {use} with {'nanochat, by depth' if nanochat else 'large models'}"
+        if place == 0:
+            part.caption(title)
+        with part.fold(title, folded=place > 0):
+            _cards_needed(part, each, columns)
+    _transfers(part, view, fits)
     return part
 
 
-def _cards_needed(part: Part, view: View, fits: list[Row], columns: dict[float, str]) -> None:
+def _cards_needed(part: Part, fits: list[Row], columns: dict[str, str]) -> None:
     lines = []
     for (model, bits, method), each in grouped(fits, lambda one: (one.model, one.bits, one.method)).items():
         cards = {one.gpu: _cards(one) for one in each}
@@ -54,7 +43,7 @@ def _cards_needed(part: Part, view: View, fits: list[Row], columns: dict[float, 
         "Model",
         "Bits",
         "Needs",
-        *(f"Cards of {words.quantity(size, 'GB')}" for size in columns),
+        *columns,
         "Holding",
     ]
     if len(methods) == 1:
@@ -76,7 +65,7 @@ def _transfers(part: Part, view: View, fits: list[Row]) -> None:
     if not split:
         return
     with part.fold(
-        "What the transfers between cards cost, for one pass over the tokens", on_paper=len(split) <= 40
+        "What the transfers between cards cost, for one pass over the tokens", on_paper=len(split) <= 60
     ):
         part.table(
             ["Model", "Use", "Bits", "Split over", "Moved", "Over NVLink", "Over PCIe"],
@@ -129,7 +118,8 @@ def threshold(view: View) -> Part:
     part = Part()
     part.say(
         "Two machines are too close to call when the Welch interval of their ratio includes 1, or when they "
-        f"differ by under {view.config.report.too_close_percent:g}% with fewer than three cards behind either."
+        f"differ by under {view.config.report.too_close_percent:g}% with fewer than three cards "
+        "behind either."
     )
     return part
 
@@ -138,27 +128,37 @@ def published(view: View) -> Part:
     part = Part()
     rows = [row for row in view.rows if row.origin == "published"]
     part.table(
-        ["Case", "Machine", "A step", "Whole job", "Cost", "Notes"],
+        ["Case", "Machine", "A step", "Whole job", "Cost"],
         (
             [
                 row.case,
                 view.tagged(row),
-                words.quantity(row.step_ms, "ms", 4 if (row.step_ms or 0) >= 1000 else 3),
+                f"{row.step_ms:,.0f}{words.NO_BREAK}ms" if row.step_ms else words.MISSING,
                 words.duration(row.hours),
                 words.money(row.cost, row.currency),
-                row.notes or "",
             ]
             for row in rows
         ),
-        "llrrrw",
+        "llrrr",
     )
-    sources = grouped(rows, lambda row: row.source)
-    part.note(
-        *(
-            f"{words.listing(list(dict.fromkeys(r.case for r in each)))}: {words.sentence(source)} "
-            for source, each in sources.items()
+    if any(row.price_kind == "implied" for row in rows):
+        part.note("The costs use hourly prices that we solved from the costs that the source states.")
+    machines = {row.machine for row in rows}
+    sources = grouped(
+        (each for each in load_published() if each.machine in machines),
+        lambda each: (each.source, each.method),
+    )
+    for (source, method), each in sources.items():
+        notes = grouped((one for one in each if one.note), lambda one: one.note)
+        part.note(
+            f"{source}: {method}. ",
+            *(
+                f"{words.listing([one.machine for one in same])}: {note} "
+                if len(same) < len(each)
+                else f"{note} "
+                for note, same in notes.items()
+            ),
         )
-    )
     return part
 
 
@@ -189,11 +189,10 @@ def provenance(view: View) -> Part:
 
 
 def downloads(files: dict[str, str]) -> Part:
-    """`files` gives the title of each file that lies beside the page. Their names are our own."""
+    """`files` gives the title of each file that lies beside the page."""
     part = Part()
-    links = ", ".join(f"[{title}]({name})" for name, title in files.items())
-    if links:
-        part.blocks.append(f"::: screen\nDownload: {links}.\n:::")
+    if files:
+        part.html(f"<p>Download {', '.join(link(title, name).html for name, title in files.items())}.</p>")
     return part
 
 

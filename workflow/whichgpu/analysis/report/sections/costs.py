@@ -1,77 +1,79 @@
 """What each job costs: the frontier, the ranking and where a saving comes from."""
 
+from itertools import chain
+
 from whichgpu.analysis.report import words
 from whichgpu.analysis.report.figures.frontier import cost_against_time
-from whichgpu.analysis.report.markup import Inline
 from whichgpu.analysis.report.page import Part
 from whichgpu.analysis.report.view import Row, View, rows_of
-from whichgpu.analysis.rows import Answer
+from whichgpu.analysis.rows import Answer, Saving
 
 SHOWN_ROWS = 6
+MOST_OFFERS = 200
 PRICE_KINDS = {
-    "machine": "this machine",
+    "machine": "its own price",
     "billing": "Slurm billing",
-    "list": "list",
-    "spot": "spot",
+    "list": "list price",
+    "spot": "spot price",
     "implied": "implied by the stated cost",
 }
 
 
 def costs(view: View) -> Part:
     part = Part()
-    for job in view.jobs("full"):
+    jobs = [job for job in view.jobs("full") if job.lead.fastest.hours is not None]
+    part.panels([panel for job in jobs if (panel := cost_against_time(view, job.lead))])
+    for job in jobs:
         part.heading(job.title)
-        _case(part, view, job.lead)
+        part.say(_saving(view, job.lead))
+        _ranking(part, view, job.lead, on_paper=True)
+        _outside(part, view, job.lead)
         if job.others:
             with part.fold(f"The same with {words.listing([each.case for each in job.others])}"):
-                part.panels([panel for each in job.others if (panel := cost_against_time(view, each))])
+                part.panels(
+                    [panel for each in job.others if (panel := cost_against_time(view, each))], on_paper=False
+                )
                 for each in job.others:
-                    part.caption(each.case)
-                    ranking(part, view, each)
+                    _ranking(part, view, each, on_paper=False)
                     part.note(" ".join(note for note in each.notes if note not in job.lead.notes))
+                    _outside(part, view, each)
     return part
 
 
-def _case(part: Part, view: View, answer: Answer) -> None:
-    if panel := cost_against_time(view, answer):
-        part.panels([panel])
-    part.caption(answer.case)
-    ranking(part, view, answer)
-    part.say(_saving(view, answer))
-
-
-def ranking(part: Part, view: View, answer: Answer) -> None:
-    """The best choices, then, folded, the rest and the figures that are only there to compare."""
+def _ranking(part: Part, view: View, answer: Answer, on_paper: bool) -> None:
     rows = [view.by_key[choice.key] for choice in answer.choices]
-    ranked = {row.key for row in rows}
-    beside = [
-        row
-        for row in view.at(answer.scale)
-        if row.case == answer.case and row.status == "ok" and row.key not in ranked
-    ]
     shown = len(rows) if len(rows) <= SHOWN_ROWS + 2 else SHOWN_ROWS
+    part.caption(answer.case + f": the first {shown} of {len(rows)}" * (shown < len(rows)))
     _table(part, view, rows[:shown])
     if rows[shown:]:
-        with part.fold(f"{len(rows) - shown} more in the ranking", on_paper=False):
+        with part.fold(f"The other {len(rows) - shown} in the ranking", on_paper=on_paper):
             _table(part, view, rows[shown:])
-    if beside:
-        kinds = words.listing(list(dict.fromkeys(view.mark(row) or "measured" for row in beside)))
-        with part.fold(
-            f"{words.capitalised(kinds)} figures, outside the ranking", on_paper=len(beside) <= 12
-        ):
-            _table(part, view, beside)
+
+
+def _outside(part: Part, view: View, answer: Answer) -> None:
+    """The figures that are only there to compare."""
+    ranked = {choice.key for choice in answer.choices}
+    rows = [
+        row
+        for row in view.at("full")
+        if row.case == answer.case and row.status == "ok" and row.key not in ranked
+    ]
+    if rows:
+        kinds = words.listing(list(dict.fromkeys(view.mark(row) or "measured" for row in rows)))
+        with part.fold(f"{kinds.capitalize()} figures, outside the ranking", on_paper=False):
+            _table(part, view, rows)
 
 
 def _table(part: Part, view: View, rows: list[Row]) -> None:
     part.table(
-        ["Machine", "Cost", "Time", "95% interval", "Energy", "Set-up and compiling", "Price an hour"],
+        ["Machine", "Cost", "Time", "95% interval", "Energy", "Set-up, compiling", "Price an hour"],
         (
             [
                 view.tagged(row),
                 words.money(row.cost, row.currency),
                 words.duration(row.hours),
                 words.margin(row.hours, row.hours_low, row.hours_high),
-                words.quantity(row.kwh, "kWh"),
+                words.quantity(row.kwh, "kWh", 3 if (row.kwh or 0) >= 1 else 2),
                 _startup(row),
                 _price(row),
             ]
@@ -88,33 +90,50 @@ def _startup(row: Row) -> str:
     return time if row.startup_cost is None else f"{time}, {words.money(row.startup_cost, row.currency)}"
 
 
-def _price(row: Row) -> Inline:
-    if row.price_per_hour is None:
-        return words.MISSING
+def price_source(row: Row) -> str:
     source = PRICE_KINDS[row.price_kind]
     if row.price_kind in ("list", "spot") and row.provider:
-        source = f"{row.provider}, {source}"
-    paid = f" for {row.paid_gpus:.0f} GPUs" if row.paid_gpus and row.paid_gpus != row.gpus else ""
-    return f"{words.price(row.price_per_hour, row.currency)}{paid} ({source}{', old' * bool(row.price_old)})"
+        source += f" at {row.provider}"
+    if (row.price_source or "").startswith("Sample"):
+        source = source.replace("list", "sample", 1)
+    return (
+        source
+        + f", for {row.paid_gpus} GPUs" * (row.paid_gpus not in (None, row.gpus))
+        + ", old" * row.price_old
+    )
+
+
+def _price(row: Row) -> str:
+    return (
+        f"{words.price(row.price_per_hour, row.currency)} ({price_source(row)})" if row.price_per_hour else ""
+    )
+
+
+def runner_up(view: View, answer: Answer) -> Saving | None:
+    """The next machine. The winner itself with another GPU count is a rival only where there is no other."""
+    winner = view.by_key[answer.choices[0].key]
+    rivals = (each for each in answer.savings if view.by_key[each.against.key].machine != winner.machine)
+    return next(chain(rivals, answer.savings), None)
 
 
 def _saving(view: View, answer: Answer) -> str:
-    if answer.cheapest is None or not answer.savings:
+    saving = runner_up(view, answer)
+    if answer.cheapest is None or saving is None:
         return ""
-    saving, currency = answer.savings[0], answer.cheapest.currency or ""
+    currency = answer.cheapest.currency or ""
+    rounding = 1e-9 * (answer.cheapest.cost or 0)
 
     def effect(amount: float) -> str:
-        if abs(amount) <= 1e-9 * abs(answer.cheapest.cost if answer.cheapest and answer.cheapest.cost else 0):
+        if abs(amount) <= rounding:
             return "makes no difference"
-        return f"{'saves' if amount > 0 else 'loses'} {words.money(abs(amount), currency)}"
+        return f"{'saves' if amount > 0 else 'adds'} {words.money(abs(amount), currency)}"
 
-    close = ", which is too close to call" * any(
-        tie.key == saving.against.key for tie in answer.cheapest_ties
-    )
+    tied = any(tie.key == saving.against.key for tie in answer.cheapest_ties)
+    close = ", which is too close to call" if tied else ""
     return (
-        f"{view.named(answer.cheapest)} saves {words.money(saving.total, currency)} against "
-        f"{view.named(saving.against)}{close}: its hardware {effect(saving.hardware)} and its price "
-        f"{effect(saving.price)}."
+        f"{view.named(answer.cheapest)} costs {words.money(saving.total, currency)} less than "
+        f"{view.named(saving.against)}{close}. Its price a GPU-hour {effect(saving.price)}, and its hardware "
+        f"{effect(saving.hardware)}."
     )
 
 
@@ -138,10 +157,10 @@ def offers(view: View) -> Part:
                     f"{offer.date or 'undated'}{' (old)' * bool(offer.old)}",
                     offer.source or "",
                 ]
-                for offer in rows[:200]
+                for offer in rows[:MOST_OFFERS]
             ),
             "llrrrlw",
         )
-        if len(rows) > 200:
-            part.note("These are the first 200. The table offers.csv has them all.")
+        if len(rows) > MOST_OFFERS:
+            part.note(f"These are the first {MOST_OFFERS}. The table offers.csv has them all.")
     return part

@@ -8,7 +8,7 @@ from whichgpu.analysis.report import words
 from whichgpu.analysis.report.figures import machines as draw
 from whichgpu.analysis.report.markup import Inline, span, strong, tag
 from whichgpu.analysis.report.page import Part
-from whichgpu.analysis.report.view import Row, View, grouped
+from whichgpu.analysis.report.view import Row, View, grouped, natural
 from whichgpu.health.model import SPECIFIED_RATES, Finding
 from whichgpu.machine.model import Fingerprint
 from whichgpu.records import Envelope, HealthRecord
@@ -26,7 +26,8 @@ def _checks(view: View) -> list[HealthRecord]:
     """The latest check of each set of cards."""
     latest = {(check.machine, _cards(check.fingerprint)): check for check in view.study.health}
     return sorted(
-        (check for check in latest.values() if check.fingerprint.gpus), key=lambda check: check.machine
+        (check for check in latest.values() if check.fingerprint.gpus),
+        key=lambda check: natural(check.machine),
     )
 
 
@@ -40,7 +41,7 @@ def _machines(view: View) -> list[Envelope]:
     )
     return [
         max(seen[key], key=lambda record: (len(record.fingerprint.gpus), record.created))
-        for key in sorted(seen)
+        for key in sorted(seen, key=lambda key: natural(key[0]))
     ]
 
 
@@ -92,7 +93,9 @@ def _attained(view: View, name: str) -> Iterator[draw.Attained]:
             (check.machine, variants.get(each.index) or "", basis, getattr(each, name))
             for each in check.evidence.gpus
         ]
-    for (machine, gpu, basis), each in sorted(grouped(found, lambda one: one[:3]).items()):
+    for (machine, gpu, basis), each in grouped(
+        sorted(found, key=lambda one: natural(one[0])), lambda one: one[:3]
+    ).items():
         values = [value for *_, value in each if value is not None]
         if values and (specified := getattr(view.catalogue.get(gpu), name, None)):
             yield draw.Attained(
@@ -121,9 +124,9 @@ def health(view: View) -> Part:
         part.say(f"{len(checks) - len(worrying)} of the {len(checks)} checks gave the verdict “keep”.")
     with part.fold("Every verdict", len(checks) > FEW_MACHINES):
         part.table(
-            ["Machine", "Examined", "Date", "Verdict", "All-reduce", "Stands for"],
+            ["Machine", "Verdict", "Examined", "Date", "All-reduce", "Figures from these cards"],
             (_verdict(view, check, measured) for check in checks),
-            "llllrl",
+            "llllrr",
         )
     part.bullets(
         (
@@ -159,11 +162,11 @@ def _verdict(view: View, check: HealthRecord, measured: Sequence[Row]) -> list[I
     covered = sum(bool(cards) and cards <= _cards(check.fingerprint) for cards in used)
     return [
         _name(view, check),
+        _severity(check.verdict),
         _gpus(view, check.fingerprint),
         f"{check.created:%Y-%m-%d}",
-        _severity(check.verdict),
         words.quantity(check.evidence.bus_gb_s, "GB/s"),
-        f"{covered} of its {words.count(len(used), 'figure')}" if used else "",
+        f"{covered} of {len(used)}" if used else "",
     ]
 
 

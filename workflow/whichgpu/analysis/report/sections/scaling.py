@@ -7,7 +7,7 @@ from whichgpu.analysis.report.figures import scaling as draw
 from whichgpu.analysis.report.markup import tag
 from whichgpu.analysis.report.page import Panel, Part
 from whichgpu.analysis.report.sections.workloads import smoke_table
-from whichgpu.analysis.report.view import Row, View, grouped, rows_of
+from whichgpu.analysis.report.view import Row, View, grouped, natural, rows_of
 from whichgpu.records import Scale
 
 MOST_PROJECTED_MACHINES = 4
@@ -25,7 +25,7 @@ def scaling(view: View) -> Part:
             tag("projected"),
             " from the step's split, the bytes that it exchanges and the bus bandwidth of a healthy machine.",
         )
-    part.say(*(_kept(view, case, lines[case]) for case in _leads(view, list(lines))))
+    part.say(*(_best_and_worst(case, lines[case]) for case in _leads(view, list(lines))))
     _by_case(part, view, list(lines), lambda case: _panels(view, lines[case]), "Scaling of")
     _gaps(part, view)
     _working(part, view)
@@ -52,14 +52,17 @@ def _leads(view: View, cases: Sequence[str]) -> list[str]:
     return [job.lead.case for job in view.jobs("full") if job.lead.case in cases]
 
 
-def _kept(view: View, case: str, lines: Sequence[draw.Series]) -> str:
-    ends = [line[-1] for line in lines if line[-1].origin == "measured" and line[-1].efficiency is not None]
+def _best_and_worst(case: str, lines: Sequence[draw.Series]) -> str:
+    ends = [line[-1] for line in lines if line[-1].origin == "measured" and line[-1].speedup is not None]
     if not ends:
         return ""
     most = max(row.gpus for row in ends)
-    ends = sorted((row for row in ends if row.gpus == most), key=lambda row: row.efficiency)
-    told = (f"{words.percent(row.efficiency)} on {row.machine}" for row in (ends[0], ends[-1]))
-    return f"With {most} GPUs, {case} keeps {'from ' * (len(ends) > 1)}{' to '.join(dict.fromkeys(told))} of its one-GPU rate on each GPU. "
+    ends = sorted((row for row in ends if row.gpus == most), key=lambda row: row.speedup)
+    best, worst = words.times(ends[-1].speedup), words.times(ends[0].speedup)
+    said = f"With {most} GPUs, {case} reaches {best} the rate of one"
+    if best == worst:
+        return f"{said} on {words.listing([row.machine for row in ends])}. "
+    return f"{said} at best, on {ends[-1].machine}, and {worst} at worst, on {ends[0].machine}. "
 
 
 def _panels(view: View, lines: Sequence[draw.Series]) -> list[Panel]:
@@ -74,7 +77,7 @@ def _by_case(
     part.panels([panel for case in shown for panel in panels(case)])
     others = [case for case in cases if case not in shown]
     if folded := [panel for case in others for panel in panels(case)]:
-        with part.fold(f"{what} {words.listing(others)}"):
+        with part.fold(f"{what} {words.listing(others)}", on_paper=False):
             part.panels(folded)
 
 
@@ -91,14 +94,14 @@ def _gaps(part: Part, view: View) -> None:
             ],
             "lr",
         )
-        part.say(" ".join(gap.explanation))
+        part.bullets(gap.explanation)
 
 
 def _working(part: Part, view: View) -> None:
     projections = rows_of(view.study.projections)
     if not projections:
         return
-    with part.fold("How each projection adds up, in ms a step", on_paper=len(projections) <= 12):
+    with part.fold("How each projection adds up, in ms a step", on_paper=False):
         part.table(
             ["Case", "Machine", "Bus", "Exchanged", "Compute", "Optimiser", "Exchange", "Step", "At best"],
             (
@@ -123,7 +126,7 @@ def _working(part: Part, view: View) -> None:
 
 def _splits(view: View, scale: Scale) -> dict[str, list[Row]]:
     parts = [part for part in rows_of(view.study.splits) if part.scale == scale]
-    order = {key: (row.machine, row.gpus) for key, row in view.by_key.items()}
+    order = {key: (natural(row.machine), row.gpus) for key, row in view.by_key.items()}
     by_case = grouped(sorted(parts, key=lambda part: (order[part.key], part.rank)), lambda part: part.case)
     return {case: by_case[case] for case in dict.fromkeys(row.case for row in view.rows) if case in by_case}
 
@@ -143,6 +146,6 @@ def smoke(view: View) -> Part:
     panels = [panel for each in lines.values() for panel in _panels(view, each)]
     panels += [draw.step_split(view, each) for each in splits.values() if any(one.gpus > 1 for one in each)]
     if panels:
-        with part.fold("Smoke runs with several ranks"):
+        with part.fold("Smoke runs with several ranks", on_paper=False):
             part.panels(panels)
     return part

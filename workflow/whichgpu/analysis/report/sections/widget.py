@@ -1,13 +1,14 @@
 """The fields and the data for the reader's own prices. `report/prices.js` ranks them."""
 
 import math
+import re
 from collections.abc import Sequence
 
 from whichgpu.analysis import stats
 from whichgpu.analysis.report import words
 from whichgpu.analysis.report.markup import html_text, script_json
 from whichgpu.analysis.report.page import Part
-from whichgpu.analysis.report.view import Row, View, grouped
+from whichgpu.analysis.report.view import Row, View, grouped, natural
 from whichgpu.analysis.rows import Answer
 
 # The page carries a number for every pair of choices.
@@ -27,7 +28,7 @@ def widget(view: View) -> Part:
     if not answers:
         return part
     rows = [view.by_key[choice.key] for answer in answers for choice in answer.choices[:MOST_CHOICES]]
-    machines = grouped(sorted(rows, key=lambda row: row.machine), lambda row: (row.machine, row.gpu))
+    machines = grouped(sorted(rows, key=lambda row: natural(row.machine)), lambda row: (row.machine, row.gpu))
     data = {
         "currency": view.config.prices.currency,
         "symbols": words.SYMBOLS,
@@ -54,8 +55,8 @@ def _field(view: View, rows: Sequence[Row]) -> str:
     """Filled in only where one price a GPU-hour is what the report used at every GPU count."""
     currency, first = view.config.prices.currency, rows[0]
     prices = {
-        f"{row.price_per_hour / row.gpus:.6g}"
-        if row.currency == currency and row.paid_gpus == row.gpus
+        _written(row.price_per_hour / _charged(row))
+        if row.currency == currency and row.paid_gpus == _charged(row)
         else ""
         for row in rows
     }
@@ -64,10 +65,19 @@ def _field(view: View, rows: Sequence[Row]) -> str:
     mark = view.mark(first)
     tagged = f' <span class="tag {mark}">{mark}</span>' if mark else ""
     return (
-        f"<label><span>{html_text(first.machine)}{tagged}<small>{currency} an hour for one "
-        f"{html_text(view.gpu_name(first.gpu))}</small></span>"
+        f"<label><span>{html_text(first.machine)}{tagged}<small>"
+        f"{html_text(view.gpu_name(first.gpu))}, {currency} an hour</small></span>"
         f'<input name="price" inputmode="decimal" value="{value}" placeholder="{hint}"></label>'
     )
+
+
+def _charged(row: Row) -> int:
+    """The GPUs that a price for this very machine is paid on: all of a node that the job takes alone."""
+    return row.paid_gpus if row.price_kind in ("machine", "billing") else row.gpus
+
+
+def _written(price: float) -> str:
+    return re.sub(r"0{1,4}$", "", f"{price:.6f}")
 
 
 def _case(view: View, answer: Answer, machines: list[MachineKey]) -> dict[str, object]:
@@ -87,7 +97,7 @@ def _case(view: View, answer: Answer, machines: list[MachineKey]) -> dict[str, o
                 "label": view.label(row),
                 "mark": view.mark(row),
                 "field": machines.index((row.machine, row.gpu)),
-                "gpus": row.gpus,
+                "gpus": _charged(row),
                 "cards": row.cards or 0,
                 "hours": row.hours,
                 "totalHours": row.total_hours,

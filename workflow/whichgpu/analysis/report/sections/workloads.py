@@ -1,14 +1,17 @@
 """Each workload's cases side by side, the runs that failed, and the smoke figures."""
 
+import re
 from collections.abc import Sequence
 
 from whichgpu.analysis.report import words
 from whichgpu.analysis.report.figures.rates import rate_bars
-from whichgpu.analysis.report.markup import span
+from whichgpu.analysis.report.markup import Inline, span, tag
 from whichgpu.analysis.report.page import Part
-from whichgpu.analysis.report.view import Row, View, grouped
+from whichgpu.analysis.report.view import Row, View, grouped, natural
 from whichgpu.analysis.rows import Answer, Choice
 from whichgpu.workloads import registry
+
+LONGEST_CAUSE = 400
 
 
 def workloads(view: View) -> Part:
@@ -97,7 +100,7 @@ def _ranking_change(view: View, cases: Sequence[str]) -> str:
         said.append(_winners(view, "cheapest", cheapest))
     if len(answers[0].choices) > 2:
         said.append(
-            f"The order of the whole ranking {'is the same' if _same_order(view, answers) else 'changes'} from case to case."
+            f"The order of the whole ranking {'stays the same' if _same_order(view, answers) else 'changes'}."
         )
     return " ".join(said)
 
@@ -141,11 +144,11 @@ def _inputs(part: Part, view: View, rows: Sequence[Row]) -> None:
         lines.append(
             [
                 view.tagged(row),
+                words.percent(row.rate / twin.rate) if twin else words.MISSING,
                 row.case,
                 row.input,
                 words.rate(twin.rate, row.unit) if twin else words.MISSING,
                 words.rate(row.rate, row.unit),
-                words.percent(row.rate / twin.rate) if twin else words.MISSING,
                 words.percent(max(cached)) if cached else "unknown",
                 f"{max(broken):,.0f}" if any(broken) else "",
             ]
@@ -153,21 +156,22 @@ def _inputs(part: Part, view: View, rows: Sequence[Row]) -> None:
     if lines:
         part.heading("Synthetic against file input", 4)
         part.say(
-            "A share well below 100% means that the loader or the disk holds the GPU back. Files that came "
-            "from the page cache test the loader and not the disk. Cost to finish uses the figure from files."
+            "A share of the synthetic rate well below 100% means that the loader or the disk holds "
+            "the GPU back. Files that came from the page cache test the loader and not the disk. "
+            "Cost to finish uses the figure from files."
         )
         with part.fold(f"All {len(lines)} runs on files", len(lines) > 8):
             header = [
                 "Machine",
+                "Share",
                 "Case",
                 "Input",
                 "Synthetic",
                 "From files",
-                "Share",
                 "Page cache",
                 "Broken files",
             ]
-            part.table(header, lines, "lllrrrrr")
+            part.table(header, lines, "lrllrrrr")
 
 
 def _details(part: Part, view: View, rows: Sequence[Row]) -> None:
@@ -175,7 +179,7 @@ def _details(part: Part, view: View, rows: Sequence[Row]) -> None:
         return
     with part.fold("The measurements in detail", on_paper=len(rows) <= 24):
         part.table(
-            ["Case", "Machine", "Rate", "95% interval", "MFU", "Power", "Memory", "Timed", "Cards", "Clocks"],
+            ["Case", "Machine", "Rate", "Interval", "MFU", "Power", "Memory", "Timed", "Cards", "Clocks"],
             (
                 [
                     row.case,
@@ -186,7 +190,7 @@ def _details(part: Part, view: View, rows: Sequence[Row]) -> None:
                     words.quantity(row.power_w, "W"),
                     words.quantity(row.peak_memory_gb, "GB"),
                     f"{words.quantity(row.timed_s, 's')} in {row.repeats:.0f}",
-                    f"{row.cards:.0f}" if row.cards else "",
+                    f"{row.cards}{', keep' * (row.verdict == 'keep')}" if row.cards else "",
                     {True: "settled", False: "drifting", None: ""}[row.clocks_settled],
                 ]
                 for row in rows
@@ -194,8 +198,9 @@ def _details(part: Part, view: View, rows: Sequence[Row]) -> None:
             "llrrrrrrrl",
         )
         part.note(
-            "Timed is the seconds of work measured, and in how many processes. "
-            "MFU is the model's arithmetic as a share of the GPU's dense bf16 peak." * 1
+            "Intervals are at 95%. Timed is the work measured, and in how many processes. "
+            "Cards is how many stand behind the figure, with “keep” if those passed a health check. "
+            "MFU is the model's arithmetic as a share of the GPU's dense bf16 peak."
         )
         noted = grouped((row for row in rows if row.notes), lambda row: row.notes)
         part.bullets(([f"{_runs(view, each)}: ", notes] for notes, each in noted.items()), 8)
@@ -209,22 +214,31 @@ def _runs(view: View, rows: Sequence[Row]) -> str:
 
 
 def failures(view: View) -> Part:
+    """A machine's runs that ended alike share a line."""
     part = Part()
-    part.table(
-        ["Machine", "Case", "Outcome", "Cause"],
-        (
-            [
-                view.tagged(row),
-                row.case + " (smoke)" * (row.scale == "smoke"),
-                span(words.status(row.status), "bad"),
-                row.notes or "",
-            ]
-            for row in view.rows
-            if row.status != "ok"
-        ),
-        "lllw",
-    )
+    failed = sorted((row for row in view.rows if row.status != "ok"), key=lambda row: natural(row.machine))
+    lines: list[list[Inline]] = []
+    for (machine, mark, status, notes), rows in grouped(
+        failed, lambda row: (row.machine, view.mark(row), row.status, row.notes)
+    ).items():
+        cases = grouped(rows, lambda row: row.case + " (smoke)" * (row.scale == "smoke"))
+        counts = {
+            case: ", ".join(map(str, sorted({row.gpus for row in each}))) for case, each in cases.items()
+        }
+        name: Inline = [machine, " ", tag(mark)] if mark else machine
+        outcome = [span(words.status(status).capitalize() + ".", "bad"), " ", _cause(status, notes)]
+        lines += [
+            [name, ", ".join(each), gpus, outcome] for gpus, each in grouped(counts, counts.get).items()
+        ]
+    part.table(["Machine", "Case", "GPUs", "What happened"], lines, "lllw")
     return part
+
+
+def _cause(status: str, notes: str) -> str:
+    """The notes without the status that they open with, and short enough for a table."""
+    rest = re.sub(rf"^(Ended in )?{status.replace('_', ' ')}[:.]? *", "", notes, flags=re.IGNORECASE)
+    rest = re.sub(r"^\(([a-z ]+)\)[:.]", lambda cause: f"Cause: {cause[1].replace('gpu', 'GPU')}.", rest)
+    return rest if len(rest) <= LONGEST_CAUSE else f"{rest[:LONGEST_CAUSE]}…"
 
 
 def smoke_table(part: Part, view: View) -> None:

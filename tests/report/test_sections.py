@@ -1,0 +1,174 @@
+"""What the report says, without rendering it."""
+
+import csv
+import io
+
+import pytest
+
+from factories import make_set
+from report_scenarios import check, configured, fingerprint_of, laptop, on_files, runs, said, view_of
+from whichgpu import store
+from whichgpu.analysis.report import plots, words
+from whichgpu.analysis.report.sections import answer, appendix, costs, machines, scaling, slow, workloads
+from whichgpu.health.model import Finding
+
+CASE = "nanochat-fp8"
+
+
+@pytest.fixture(autouse=True)
+def styled():
+    with plots.style():
+        yield
+
+
+def pair(speed=2.0, case=CASE):
+    """21.7 hours on `a`, and that over `speed` on `b`."""
+    return runs("a", "h100-sxm", case) + runs("b", "h200-sxm", case, speed)
+
+
+def table_of(part, name):
+    (panel,) = (panel for panel in part.figures if panel.name == name)
+    return list(csv.DictReader(io.StringIO(panel.csv.decode())))
+
+
+def test_the_dearer_machine_is_picked_when_it_finishes_cheaper(tmp_path):
+    view = view_of(tmp_path, pair(), configured({"a": 2, "b": 3}))
+    assert (
+        "**Pick b (H200 SXM): 10.8 h for $32.53.** a (H100 SXM) takes 21.7 h for $43.37, and would be the "
+        "cheaper below $1.50 an hour (now $2.00). b (H200 SXM) is also the fastest."
+    ) in said(answer.answer(view))
+    assert "timed for 31 s on 1 card with settled clocks" in said(answer.answer(view))
+    part = costs.costs(view)
+    assert "Its price a GPU-hour adds $10.84, and its hardware saves $21.68." in said(part)
+    points = table_of(part, f"cost-{CASE}")
+    assert [row["machine"] for row in points if row["frontier"] == "True" and row["basis"] == "own"] == ["b"]
+    assert {row["origin"] for row in points} == {"measured", "published", "projected"}
+
+
+def test_a_small_difference_names_no_winner_and_a_deadline_does(tmp_path):
+    config = configured({"a": 2, "b": 4.2})
+    config.jobs["nanochat"].deadline_hours = 12
+    text = said(answer.answer(view_of(tmp_path, pair(), config)))
+    assert "Too close to call on cost: a (H100 SXM) and b (H200 SXM)." in text
+    assert "Pick" not in text
+    assert "The cheapest within the deadline of 12 h is b (H200 SXM)" in text
+
+
+def test_machines_without_a_price_are_ranked_by_time(tmp_path):
+    records = runs("a", "Odd GPU", CASE) + runs("b", "Odd GPU", CASE, 2)
+    assert "**b (Odd GPU) is fastest: 10.8 h.**" in said(answer.answer(view_of(tmp_path, records)))
+
+
+def test_smoke_figures_stand_apart_from_shipped_ones(tmp_path, monkeypatch):
+    shipped = pair()
+    monkeypatch.setattr(store, "shipped_ids", lambda: {record.id for record in shipped})
+    view = view_of(tmp_path, shipped + laptop())
+    opening = said(answer.answer(view))
+    assert "say nothing about GPUs" in opening
+    assert "ship with whichgpu" in opening
+    assert "laptop" not in opening + said(costs.costs(view))
+    assert said(scaling.smoke(view)).count("laptop") == 7
+    assert "tag shipped" in said(costs.costs(view))
+
+
+def test_an_answer_from_published_figures_says_so(tmp_path):
+    headings = [line for line in said(answer.answer(view_of(tmp_path, []))).splitlines() if "###" in line]
+    assert headings
+    assert all("[published]{.tag" in line for line in headings)
+
+
+def test_a_ranking_that_changes_with_the_case_is_named(tmp_path):
+    records = pair(0.5, "ising-reference") + pair(2, "ising-tuned")
+    text = said(workloads.workloads(view_of(tmp_path, records)))
+    assert "ising-tuned runs at 45.0× to 180× the rate of ising-reference" in text
+    assert "The fastest changes with the case: a (H100 SXM) with ising-reference; b (H200 SXM) with" in text
+
+
+def test_file_input_stands_beside_synthetic_and_leads_the_answer(tmp_path):
+    view = view_of(tmp_path, runs("a", "h100-sxm", "convnext-tuned") + on_files("a", "h100-sxm", 0.8))
+    cells = ["80%", "convnext-tuned-files", "generated files", "1,800 images/s", "1,440 images/s", "100%"]
+    text = said(workloads.workloads(view))
+    assert all(f">{cell}</td>" in text for cell in cells)
+    assert "That is convnext-tuned-files" in said(answer.answer(view))
+
+
+def test_an_own_program_without_a_job_gets_a_section_and_an_answer(tmp_path):
+    config = configured(
+        {"a": 2, "b": 3}, cases={"mine": {"workload": "command", "parameters": {"command": ["x"]}}}
+    )
+    records = [
+        r for name, rate in (("a", 1), ("b", 4)) for r in make_set([rate] * 3, name, "mine", config=config)
+    ]
+    view = view_of(tmp_path, records, config)
+    assert "### Your own program: mine" in said(workloads.workloads(view))
+    assert "**Pick b (H100 SXM): 4.00 steps/s.**" in said(answer.answer(view))
+
+
+def test_a_failure_shows_its_cause_and_is_never_a_zero(tmp_path):
+    failure = {"cause": "host_memory", "message": "Killed at 32 GB", "set_size": 3}
+    view = view_of(tmp_path, pair() + make_set(["out_of_memory"], "small", **failure))
+    assert "Out of memory.</span> Cause: host memory. Killed at 32 GB." in said(workloads.failures(view))
+    part = workloads.workloads(view)
+    assert [row["rate"] for row in table_of(part, f"rate-{CASE}") if row["machine"] == "small"] == [""]
+    assert b"out of memory" in part.figures[-1].svg
+    assert "1 run gave no figure" in said(answer.answer(view))
+
+
+@pytest.mark.parametrize("same_cards", [True, False])
+def test_a_verdict_stands_only_beside_the_cards_it_examined(same_cards, tmp_path):
+    bad = check("a", "h100-sxm", 1, "return", [Finding(id="brake", severity="return", message="Braked")])
+    if not same_cards:
+        bad.fingerprint = fingerprint_of("another node", "h100-sxm", 1)
+    view = view_of(tmp_path, [bad, *runs("a", "h100-sxm", CASE)], configured(report={"comparison": False}))
+    assert ("health: return" in said(costs.costs(view))) is same_cards
+    assert ("says “return”" in said(answer.answer(view))) is same_cards
+    assert f">{int(same_cards)} of 1<" in said(machines.health(view))
+    assert "Braked." in said(machines.health(view))
+
+
+def test_topology_and_specification_are_drawn_from_the_check(tmp_path):
+    view = view_of(tmp_path, [check("a", "h100-nvl", 8)])
+    assert "4 of 28 pairs on NVLink" in machines.fingerprints(view).figures[0].alt
+    (row,) = table_of(machines.specification(view), "specified-bf16_tflops")
+    assert (row["specified"], row["mean"], row["lowest"], row["cards"]) == ("835.5", "296.5", "293", "8")
+
+
+def test_slow_runs_get_a_cause_with_evidence_and_healthy_ones_none(tmp_path):
+    records = runs("fine", "h100-sxm", CASE) + runs("odd", "h100-sxm", CASE, 0.5)
+    text = said(slow.slow(view_of(tmp_path, records + runs("hungry", "h100-sxm", CASE, 0.6, waiting=0.4))))
+    assert f"**Waiting for data:** {CASE} on hungry. The step split shows 40%" in text
+    assert f"**Unexplained:** {CASE} on odd" in text
+    assert "fine" not in text
+
+
+def test_scaling_keeps_measured_and_projected_apart(tmp_path):
+    view = view_of(tmp_path, runs("a", "h100-sxm", CASE) + runs("a", "h100-sxm", CASE, gpus=2))
+    part = scaling.scaling(view)
+    origins = [(row["gpus"], row["origin"]) for row in table_of(part, f"speedup-{CASE}")]
+    assert origins == [("1", "measured"), ("2", "measured"), ("4", "projected"), ("8", "projected")]
+    assert "With 2 GPUs, nanochat-fp8 reaches 1.91× the rate of one on a." in said(part)
+    assert "702 ms" in said(part)
+    assert b"rank 1" in scaling.split(view).figures[0].svg
+
+
+def test_history_shows_the_superseded_set(tmp_path):
+    records = runs("a", "h100-sxm", CASE) + runs("a", "h100-sxm", CASE, 0.9, set_number=2)
+    rows = [line for line in said(appendix.history(view_of(tmp_path, records))).splitlines() if "<td" in line]
+    assert [("100,000" in row, "superseded" in row) for row in rows] == [(True, True), (False, False)]
+
+
+@pytest.mark.parametrize(
+    ("text", "right"),
+    [
+        (words.number(99.96), "100"),
+        (words.money(0.00123, "USD"), "$0.0012"),
+        (words.money(37.164, "USD"), "$37.16"),
+        (words.money(99.999, "EUR"), "€100"),
+        (words.money(float("nan"), "USD"), "–"),
+        (words.margin(10, 9.5, 11), "±10%"),
+        (words.margin(10, None, None), "–"),
+        (words.listing(list("abcde")), "a, b, c and 2 others"),
+    ],
+)
+def test_figures_are_written_for_people(text, right):
+    assert text == right
