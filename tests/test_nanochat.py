@@ -10,9 +10,8 @@ import torch.distributed as dist
 
 from whichgpu.bundled import PACKAGE
 from whichgpu.workloads.contract import Context, Unsupported
-from whichgpu.workloads.nanochat import WORKLOAD, NanochatParameters, attention, optimiser
+from whichgpu.workloads.nanochat import WORKLOAD, NanochatParameters, attention, optimiser, products
 from whichgpu.workloads.nanochat.model import Transformer
-from whichgpu.workloads.nanochat.products import Fp8Operands
 from whichgpu.workloads.nanochat.runner import NanochatRunner, judge, require
 from whichgpu.workloads.nanochat.sizes import HEAD_SIZE, Sizes
 from whichgpu.workloads.nanochat.weights import Weights
@@ -154,21 +153,18 @@ def test_attention_kernels(name, window):
     assert attention.error(attention.build(name, like, window), like, window) < attention.TOLERANCE
 
 
+def test_fp8_kernels_that_are_wrong_are_given_up_and_noted(monkeypatch):
+    monkeypatch.setattr(products.FusedFp8Operands, "error", lambda self: math.nan)
+    fallbacks = []
+    assert type(products.choose_operands(True, torch.bfloat16, True, fallbacks)) is products.Fp8Operands
+    assert fallbacks[0].startswith("fused fp8 casts")
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    ("cast", "inputs"), [("value", 1), ("gradient", 1), ("squared_relu", 1), ("squared_relu_gradient", 2)]
-)
-def test_fp8_kernels_match_the_plain_casts(cast, inputs):
+def test_fp8_kernels_match_the_plain_casts():
     if torch.cuda.get_device_capability() < (8, 9):
         pytest.skip("this GPU has no fp8")
-    torch.manual_seed(0)
-    tensors = [torch.randn(208, 336).bfloat16() for _ in range(inputs)]
-    got = getattr(Fp8Operands(torch.bfloat16), cast)(*(each.cuda() for each in tensors))
-    want = getattr(Fp8Operands(torch.float32), cast)(*(each.float() for each in tensors))
-    assert got.rows.scale.item() == pytest.approx(want.rows.scale.item(), rel=1e-6)
-    assert torch.equal(got.rows.data.float().T, got.columns.data.float())
-    # A value on the boundary between two fp8 numbers may round either way.
-    assert (got.rows.data.float().cpu() != want.rows.data.float()).float().mean() < 0.01
+    assert products.FusedFp8Operands(torch.bfloat16).error() < 0.01
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import torch
 from whichgpu.workloads.nanochat import attention
 from whichgpu.workloads.nanochat.model import Transformer
 from whichgpu.workloads.nanochat.optimiser import Optimiser
-from whichgpu.workloads.nanochat.products import Fp8Operands, PlainOperands
+from whichgpu.workloads.nanochat.products import Fp8Operands, FusedFp8Operands, PlainOperands
 from whichgpu.workloads.nanochat.sizes import HEAD_SIZE, Sizes
 from whichgpu.workloads.nanochat.weights import Weights
 
@@ -84,12 +84,12 @@ def test_update_norms(exact):
         ("cpu", torch.float32, Fp8Operands, 0.35),
         pytest.param("cuda", torch.float32, PlainOperands, 1e-3, marks=pytest.mark.gpu),
         pytest.param("cuda", torch.bfloat16, PlainOperands, 0.06, marks=pytest.mark.gpu),
-        pytest.param("cuda", torch.bfloat16, Fp8Operands, 0.35, marks=pytest.mark.gpu),
+        pytest.param("cuda", torch.bfloat16, FusedFp8Operands, 0.35, marks=pytest.mark.gpu),
     ],
     ids=["cpu-fp8", "gpu-fp32", "gpu-bf16", "gpu-fp8"],
 )
 def test_other_precisions_follow_the_oracle_to_their_rounding(exact, device, dtype, operands, limit):
-    if device == "cuda" and operands is Fp8Operands and torch.cuda.get_device_capability() < (8, 9):
+    if operands is FusedFp8Operands and torch.cuda.get_device_capability() < (8, 9):
         pytest.skip("this GPU has no fp8")
     losses, gradients, updates = train(device, dtype, operands)
     assert losses[0] == pytest.approx(ORACLE["losses"][0], rel=limit / 30)

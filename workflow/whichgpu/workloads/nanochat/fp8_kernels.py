@@ -5,8 +5,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-TILE_ROWS, TILE_COLUMNS, TILE_WARPS = 64, 128, 4
+TILE_ROWS, TILE_COLUMNS, TILE_WARPS = 64, 128, 8
 PEAK_BLOCK, PEAK_WARPS = 16384, 8
+PACK_FOUR = {
+    dtype: f"""{{
+        .reg .b16 low, high;
+        cvt.rn.satfinite.{name}x2.f32 low, $2, $1;
+        cvt.rn.satfinite.{name}x2.f32 high, $4, $3;
+        mov.b32 $0, {{low, high}};
+    }}"""
+    for dtype, name in [(torch.float8_e4m3fn, "e4m3"), (torch.float8_e5m2, "e5m2")]
+}
 
 
 @triton.jit
@@ -37,24 +46,33 @@ def _cast(  # type: ignore[no-untyped-def]
     u_pointer,
     peak_pointer,
     rows_pointer,
-    columns_pointer,
+    words_pointer,
     scale_pointer,
     height,
     width,
     LARGEST: tl.constexpr,
     SMALLEST_PEAK: tl.constexpr,
+    PACK: tl.constexpr,
     FORMULA: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ):
+    """Four rows of a column are transposed as one word. ptxas 12.8 miscompiles a transpose of fp8 bytes."""
     column = tl.program_id(0).to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    row = tl.program_id(1).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
-    inside = (row < height) & (column < width)
-    values = _values(x_pointer, u_pointer, row * width + column, inside, FORMULA)
+    word = tl.program_id(1).to(tl.int64) * (ROWS // 4) + tl.arange(0, ROWS // 4)[:, None]
+    words = tl.multiple_of(height // 4, 4)
+    inside, at = (word < words) & (column < width), 4 * word * width + column
     peak = tl.maximum(tl.load(peak_pointer).to(tl.float32), SMALLEST_PEAK)
-    cast = (values * (LARGEST / peak)).to(rows_pointer.dtype.element_ty)  # saturates
-    tl.store(rows_pointer + row * width + column, cast, inside)
-    tl.store(columns_pointer + column * height + row, cast, inside)
+    a = _values(x_pointer, u_pointer, at, inside, FORMULA) * (LARGEST / peak)
+    b = _values(x_pointer, u_pointer, at + width, inside, FORMULA) * (LARGEST / peak)
+    c = _values(x_pointer, u_pointer, at + 2 * width, inside, FORMULA) * (LARGEST / peak)
+    d = _values(x_pointer, u_pointer, at + 3 * width, inside, FORMULA) * (LARGEST / peak)
+    tl.store(rows_pointer + at, a, inside)  # rounds to the nearest, and saturates
+    tl.store(rows_pointer + at + width, b, inside)
+    tl.store(rows_pointer + at + 2 * width, c, inside)
+    tl.store(rows_pointer + at + 3 * width, d, inside)
+    packed = tl.inline_asm_elementwise(PACK, "=r,r,r,r,r", [a, b, c, d], tl.int32, is_pure=True, pack=1)
+    tl.store(words_pointer + column * words + word, packed, inside)
     if tl.program_id(0) + tl.program_id(1) == 0:
         tl.store(scale_pointer, peak / LARGEST)
 
@@ -62,15 +80,21 @@ def _cast(  # type: ignore[no-untyped-def]
 def cast(
     x: Tensor, u: Tensor | None, formula: str, peak: Tensor | None, dtype: torch.dtype, smallest_peak: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`formula` of contiguous x and u in fp8, its transpose, and the scale that restores both."""
+    """`formula` of contiguous x and u in fp8, its transpose, and the scale that restores both.
+
+    Both sides of x are multiples of 16, as an fp8 product demands.
+    """
     height, width = x.shape
     if peak is None:
         peak = x.new_zeros((), dtype=torch.float32)
         blocks = triton.cdiv(x.numel(), PEAK_BLOCK)
         _find_peak[(blocks,)](x, u, peak, x.numel(), formula, PEAK_BLOCK, num_warps=PEAK_WARPS)
-    rows, columns = x.new_empty((height, width), dtype=dtype), x.new_empty((width, height), dtype=dtype)
+    rows, words = (
+        x.new_empty((height, width), dtype=dtype),
+        x.new_empty((width, height // 4), dtype=torch.int32),
+    )
     scale = x.new_empty((), dtype=torch.float32)
-    constants = torch.finfo(dtype).max, smallest_peak, formula, TILE_ROWS, TILE_COLUMNS
+    constants = torch.finfo(dtype).max, smallest_peak, PACK_FOUR[dtype], formula, TILE_ROWS, TILE_COLUMNS
     grid = triton.cdiv(width, TILE_COLUMNS), triton.cdiv(height, TILE_ROWS)
-    _cast[grid](x, u, peak, rows, columns, scale, height, width, *constants, num_warps=TILE_WARPS)
-    return rows, columns, scale
+    _cast[grid](x, u, peak, rows, words, scale, height, width, *constants, num_warps=TILE_WARPS)
+    return rows, words.view(dtype), scale

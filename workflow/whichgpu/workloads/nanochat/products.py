@@ -8,6 +8,7 @@ from torch import Tensor
 from whichgpu.workloads.nanochat import stages
 
 SMALLEST_PEAK = 1e-12  # a tensor of zeros still needs a finite scale
+TOLERANCE = 0.03  # a value on the boundary between two fp8 numbers may round either way
 
 
 class Matrix(NamedTuple):
@@ -58,31 +59,65 @@ class Fp8Operands(PlainOperands):
     """e4m3 for inputs and weights, e5m2 for gradients."""
 
     def value(self, x: Tensor, peak: Tensor | None = None) -> Operand:
-        return _cast(x, torch.float8_e4m3fn, peak)
+        return self._cast(x, None, "", peak, torch.float8_e4m3fn)
 
     def gradient(self, dy: Tensor, peak: Tensor | None = None) -> Operand:
-        return _cast(dy, torch.float8_e5m2, peak)
+        return self._cast(dy, None, "", peak, torch.float8_e5m2)
 
     def squared_relu(self, u: Tensor) -> Operand:
-        return _cast(u, torch.float8_e4m3fn, formula="squared_relu")
+        return self._cast(u, None, "squared_relu", None, torch.float8_e4m3fn)
 
     def squared_relu_gradient(self, dy: Tensor, u: Tensor) -> Operand:
-        return _cast(dy, torch.float8_e5m2, formula="squared_relu_gradient", u=u)
+        return self._cast(dy, u, "squared_relu_gradient", None, torch.float8_e5m2)
 
-
-def _cast(
-    x: Tensor, dtype: torch.dtype, peak: Tensor | None = None, formula: str = "", u: Tensor | None = None
-) -> Operand:
-    """x in fp8; or the stage named `formula`, of x and u, which a GPU then never stores in bf16."""
-    if x.is_cuda:
-        from whichgpu.workloads.nanochat import fp8_kernels
-
-        rows, columns, scale = fp8_kernels.cast(x.contiguous(), u, formula, peak, dtype, SMALLEST_PEAK)
-    else:
+    def _cast(
+        self, x: Tensor, u: Tensor | None, formula: str, peak: Tensor | None, to: torch.dtype
+    ) -> Operand:
+        """x in fp8; or the stage named `formula`, of x and u."""
         if formula:
             x = getattr(stages, formula)(*([x] if u is None else [x, u]))
-        largest = torch.finfo(dtype).max
-        scale = (x.abs().amax() if peak is None else peak).clamp(min=SMALLEST_PEAK) / largest
-        rows = (x / scale).clamp(-largest, largest).to(dtype)
-        columns = rows.T
-    return Operand(Matrix(rows, scale), Matrix(columns, scale))
+        largest = torch.finfo(to).max
+        scale = (x.abs().amax() if peak is None else peak).float().clamp(min=SMALLEST_PEAK) / largest
+        rows = (x.float() / scale).clamp(-largest, largest).to(to)
+        return Operand(Matrix(rows, scale), Matrix(rows.T.contiguous(), scale))
+
+
+class FusedFp8Operands(Fp8Operands):
+    """The same casts on a GPU, each in one kernel that never stores the activation in bf16."""
+
+    def _cast(
+        self, x: Tensor, u: Tensor | None, formula: str, peak: Tensor | None, to: torch.dtype
+    ) -> Operand:
+        from whichgpu.workloads.nanochat import fp8_kernels  # needs Triton
+
+        rows, columns, scale = fp8_kernels.cast(x.contiguous(), u, formula, peak, to, SMALLEST_PEAK)
+        return Operand(Matrix(rows, scale), Matrix(columns, scale))
+
+    def error(self) -> float:
+        """The largest relative error against the plain casts, over every kernel that a step uses."""
+        x, u = torch.randn(2, 80, 144, generator=torch.Generator().manual_seed(0)).to(self.dtype)
+        peak, errors = x.abs().amax(), []
+        calls = [(name, arguments) for name in ("value", "gradient") for arguments in ([x], [x, peak])]
+        for name, arguments in [
+            *calls,
+            ("value", [x.float()]),
+            ("squared_relu", [x]),
+            ("squared_relu_gradient", [x, u]),
+        ]:
+            found = getattr(self, name)(*(each.cuda() for each in arguments))
+            right = getattr(Fp8Operands(torch.float32), name)(*(each.float() for each in arguments))
+            for got, want in zip(found, right, strict=True):
+                restored = want.data.float() * want.scale
+                errors.append((got.data.cpu().float() * got.scale.cpu() - restored).norm() / restored.norm())
+        return torch.stack(errors).max().item()
+
+
+def choose_operands(fp8: bool, dtype: torch.dtype, on_gpu: bool, fallbacks: list[str]) -> PlainOperands:
+    if not fp8:
+        return PlainOperands(dtype)
+    if on_gpu:
+        fused = FusedFp8Operands(dtype)
+        if (error := fused.error()) < TOLERANCE:
+            return fused
+        fallbacks.append(f"fused fp8 casts: their result was off by {error:.0%}")
+    return Fp8Operands(dtype)

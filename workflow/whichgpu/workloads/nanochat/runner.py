@@ -13,7 +13,7 @@ from whichgpu.workloads.contract import Context, Mark, Runner, Unsupported, unma
 from whichgpu.workloads.nanochat import NanochatParameters, attention
 from whichgpu.workloads.nanochat.model import Transformer
 from whichgpu.workloads.nanochat.optimiser import Optimiser
-from whichgpu.workloads.nanochat.products import Fp8Operands, PlainOperands
+from whichgpu.workloads.nanochat.products import choose_operands
 from whichgpu.workloads.nanochat.sizes import HEAD_SIZE
 from whichgpu.workloads.nanochat.tokens import markov_rows
 from whichgpu.workloads.nanochat.weights import Weights
@@ -77,7 +77,8 @@ class NanochatRunner(Runner):
         self.steps = cycle(self.pool)
 
     def compile(self) -> None:
-        sequences = self.pool.shape[1]
+        fp8, sequences = self.parameters.precision == "fp8", self.pool.shape[1]
+        self.operands = choose_operands(fp8, self.dtype, self.on_gpu, self.fallbacks)
         self.batch = min(self.parameters.device_batch, sequences)
         while sequences % self.batch or not self._fits():
             self.batch //= 2
@@ -87,7 +88,7 @@ class NanochatRunner(Runner):
             "activations": str(self.dtype).removeprefix("torch."),
             "compiled": self.on_gpu,
         }
-        if self.parameters.precision == "fp8":
+        if fp8:
             self.settings["fp8"] = "tensor cores" if self.on_gpu else "emulated"
 
     def _fits(self) -> bool:
@@ -124,9 +125,8 @@ class NanochatRunner(Runner):
             for window in sorted({sizes.window(layer) for layer in range(sizes.depth)})
         }
         self.settings["attention"] = ", ".join(dict.fromkeys(name for name, _ in chosen.values()))
-        operands = (Fp8Operands if self.parameters.precision == "fp8" else PlainOperands)(self.dtype)
         self.model = Transformer(
-            self.weights, operands, {window: each for window, (_, each) in chosen.items()}
+            self.weights, self.operands, {window: each for window, (_, each) in chosen.items()}
         )
 
     def step(self) -> None:
