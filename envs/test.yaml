@@ -23,7 +23,7 @@ dependencies:
       - torchvision==0.29.1
       - timm==1.0.32
       - pillow==13.0.0
-      - nvidia-cudnn-frontend==1.26.0
+      - nvidia-cudnn-frontend==1.27.0
       - pandas==3.1.2
       - scipy==1.17.1
       - matplotlib==3.11.2

@@ -16,4 +16,4 @@ dependencies:
       - torchvision==0.29.1
       - timm==1.0.32
       - pillow==13.0.0
-      - nvidia-cudnn-frontend==1.26.0
+      - nvidia-cudnn-frontend==1.27.0

@@ -26,6 +26,7 @@ PACKAGES = (
     *("torch", "torchvision", "triton", "timm", "numpy", "numba"),
     *("cupy", "cupy-cuda12x", "cupy-cuda13x", "nvidia-cuda-runtime", "nvidia-cuda-runtime-cu12"),
     *("nvidia-cudnn-cu12", "nvidia-cudnn-cu13", "nvidia-nccl-cu12", "nvidia-nccl-cu13"),
+    "nvidia-cudnn-frontend",
 )
 
 
