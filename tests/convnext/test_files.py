@@ -3,6 +3,7 @@ import json
 import os
 import resource
 from collections import Counter
+from itertools import islice
 from unittest.mock import MagicMock
 
 import numpy as np
@@ -113,9 +114,9 @@ def test_the_gpu_feeds_threads_deliver_each_image_with_its_label(awkward, monkey
     expected = [Images(folder)[index] for index in range(14)]
     images, labels = torch.empty(7, 3, 32, 32), torch.empty(7, dtype=torch.long)
     try:
-        for _ in range(4):
+        for indices in islice(folder.batches(7), 4):
             feed.fill(images, labels)
-            for row, index in enumerate(feed.in_use[-1][1][2].indices):
+            for row, index in enumerate(indices):
                 assert (images[row] - expected[index][0]).abs().max() < 0.08
                 assert labels[row] == expected[index][1]
     finally:

@@ -41,7 +41,7 @@ def empty(shape, dtype):
 
 
 def get_default_memory_pool():
-    return SimpleNamespace(total_bytes=lambda: sum(_allocated))
+    return SimpleNamespace(total_bytes=lambda: sum(_allocated), free_all_blocks=lambda: None)
 
 
 @cache

@@ -16,7 +16,8 @@ from whichgpu.workloads.convnext.gpu_decode import Resizer, decode, suits_gpu
 from whichgpu.workloads.convnext.graph import describe
 
 MOST_READERS = 4
-BATCHES_AHEAD = 6
+STEPS_A_DECODE = 1
+DECODES_AHEAD = 4
 STEPS_AHEAD = 2
 
 
@@ -85,7 +86,7 @@ class BatchDecoder:
 
 class GpuFeed(Feed):
     name = "nvJPEG"
-    warmup_steps = 2 * BATCHES_AHEAD
+    warmup_steps = 2 * DECODES_AHEAD * STEPS_A_DECODE
 
     def __init__(self, folder: Folder, batch: int, threads: int) -> None:
         self.decoder = BatchDecoder(folder, torch.device("cuda", torch.cuda.current_device()))
@@ -94,8 +95,9 @@ class GpuFeed(Feed):
         self.stream = torch.cuda.Stream(priority=-1)
         self.readers = ThreadPoolExecutor(min(threads, MOST_READERS), "read")
         self.decoding = ThreadPoolExecutor(1, "decode")
+        self.ready: deque[tuple[torch.Tensor, torch.Tensor]] = deque()
         self.coming: deque[Future[Batch]] = deque()
-        self.in_use: deque[tuple[torch.cuda.Event, Batch]] = deque()
+        self.in_use: deque[tuple[torch.cuda.Event, object]] = deque()
         self.tally = Tally()
         self.cpu_decoded = 0
 
@@ -104,16 +106,24 @@ class GpuFeed(Feed):
         with torch.cuda.stream(self.stream):
             return self.decoder.decode(files.result())
 
-    def fill(self, images: torch.Tensor, labels: torch.Tensor) -> None:
+    def _take_decoded(self, batch: int) -> None:
         # Nothing starts before the first step, so no thread can disturb the capture of a graph.
-        while len(self.coming) < BATCHES_AHEAD:
-            files = self.readers.submit(self.decoder.read, next(self.order))
-            self.coming.append(self.decoding.submit(self._decode, files))
-        batch = self.coming.popleft().result()
+        while len(self.coming) < DECODES_AHEAD:
+            indices = [index for _ in range(STEPS_A_DECODE) for index in next(self.order)]
+            self.coming.append(
+                self.decoding.submit(self._decode, self.readers.submit(self.decoder.read, indices))
+            )
+        images, labels, files = self.coming.popleft().result()
+        self.ready.extend(zip(images.split(batch), labels.split(batch), strict=True))
+        self.tally.add(files.tally)
+        self.cpu_decoded += sum(files.cropped)
+
+    def fill(self, images: torch.Tensor, labels: torch.Tensor) -> None:
+        if not self.ready:
+            self._take_decoded(len(images))
+        batch = self.ready.popleft()
         images.copy_(batch[0])
         labels.copy_(batch[1])
-        self.tally.add(batch[2].tally)
-        self.cpu_decoded += sum(batch[2].cropped)
 
         # The batch's memory belongs to the other stream, so it is held until the copies have run.
         copied = torch.cuda.Event(blocking=True)

@@ -25,9 +25,9 @@ class Tuning(NamedTuple):
 TUNING = {
     "_norm": Tuning(1024, 1),
     "_norm_backward": Tuning(1024, 2, 792),
-    "_gelu": Tuning(4096, 4),
+    "_gelu": Tuning(2048, 4),
     "_gelu_backward": Tuning(2048, 4, 1056),
-    "_join": Tuning(2048, 4),
+    "_join": Tuning(1024, 4),
     "_join_backward": Tuning(1024, 4, 1056),
 }
 TILE_COLUMNS = 128

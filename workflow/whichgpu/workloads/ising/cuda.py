@@ -20,6 +20,8 @@ def load_module(name: str, defines: Mapping[str, object], *options: str) -> Any:
 class CudaChain(Chain):
     def __init__(self, lattice: Lattice) -> None:
         super().__init__(lattice)
+        # CuPy pools memory by stream, so what an earlier chain freed would never be used again.
+        cupy.get_default_memory_pool().free_all_blocks()
         self.settings["cupy"] = cupy.__version__
 
     def gpu_memory_gb(self) -> float:

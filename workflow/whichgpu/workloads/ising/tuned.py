@@ -14,7 +14,8 @@ from whichgpu.workloads.ising.planes import GROUP, MARGIN, philox_key, plane_sha
 from whichgpu.workloads.ising.table import BYTE_VALUES, MAX_ROWS, build_table
 from whichgpu.workloads.ising.tiling import Tiling, choose_tiling
 
-THREADS = 1024
+THREADS = 736
+"""The fastest of those tried on the job's tiles. Any multiple of 32 gives the same draws."""
 ITERATIONS_A_LAUNCH = 16
 """At most MARGIN."""
 QUEUE = 2048
