@@ -19,6 +19,7 @@ rule all:
     default_target: True
     input:
         RUN.gathered,
+        RUN.ranking,
         RUN.report,
 
 

@@ -52,7 +52,8 @@ def reached_from(part):
 @pytest.mark.parametrize(
     ("part", "forbidden"),
     [
-        *((part, REPORT | SNAKEMAKE | {"whichgpu.pipeline"}) for part in MEASURING),
+        # `measure` shows an interval if SciPy happens to be there.
+        *((part, REPORT - {"scipy"} | SNAKEMAKE | {"whichgpu.pipeline"}) for part in MEASURING),
         ("analysis", BENCH | SNAKEMAKE | {"whichgpu.pipeline"}),
         ("pipeline", BENCH | REPORT | {"numpy", "typer"}),
     ],

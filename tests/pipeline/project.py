@@ -32,8 +32,8 @@ def wait_for(condition, what):
 
 
 def jobs_of(done):
-    """The rules of the jobs that a run started, or that a dry run would."""
-    return re.findall(r"^(?:local)?(?:rule|checkpoint) (\w+):$", done.stdout, re.M)
+    """The rules of the jobs that a run finished, in order."""
+    return re.findall(r"^Finished jobid: \d+ \(Rule: (\w+)\)$", done.stdout, re.M)
 
 
 class Project:

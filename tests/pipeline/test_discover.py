@@ -63,7 +63,8 @@ def test_the_draft_fits_the_nodes_and_loads_as_a_config():
         + node("c", "gpu:3", "old", "ib,a100,a100-80gb")
         + node("d", "(null)")
     )
-    partitions = "PartitionName=gpu MaxTime=1-00:00:00 TRESBillingWeights=gres/gpu=9\nPartitionName=debug\n  MaxTime=00:15:00\n"
+    partitions = "PartitionName=gpu MaxTime=1-00:00:00 TRESBillingWeights=gres/gpu=9\n"
+    partitions += "PartitionName=debug\n  MaxTime=00:15:00\n"
     text = as_yaml(draft_machines(read_nodes(nodes), read_blocks(partitions, "PartitionName"), max_tres=True))
     a100 = {"gpu_type": "a100", "gpus": [1, 2, 4], "cpus_per_gpu": 6, "memory_gb_per_gpu": 25}
     assert parse_config(yaml.safe_load(text), "draft").machines == {

@@ -15,7 +15,7 @@ from whichgpu.errors import UserError
 from whichgpu.pipeline import bootstrap
 
 # It stalls in the second repeat, once.
-STALL = "if [ ! -e stalled ] && ls results/records/*/quick.* >/dev/null; then echo $$ >pid; mv pid stalled; sleep 600; fi"
+STALL = "if [ ! -e stalled ] && ls results/records/*/quick.*; then touch stalled; sleep 600; fi"
 
 
 def processes_in(folder):

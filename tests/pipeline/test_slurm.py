@@ -29,7 +29,8 @@ pytestmark = [
 PROFILE = ("--profile", "cluster")
 # On a machine whose set-up line names a STALL, it waits until the test lets it go.
 CASE = shell_case(
-    ': {gpus}; [ -z "$STALL" ] || { echo $SLURM_JOB_ID >x.$STALL; mv x.$STALL $STALL; until [ -e go ]; do sleep 1; done; }'
+    ': {gpus}; [ -z "$STALL" ] || { echo $SLURM_JOB_ID >x.$STALL; mv x.$STALL $STALL; '
+    "until [ -e go ]; do sleep 1; done; }"
 )
 
 

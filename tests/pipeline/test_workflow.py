@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import time
+from itertools import pairwise
 
 import pytest
 
@@ -35,12 +36,12 @@ def test_a_first_run_goes_from_the_fingerprint_to_the_page(finished):
         ("ising-tuned", "ok"),
         ("it's $HOME {x}", "ok"),
     ]
-    assert "Some samples" in finished.page.read_text()
+    assert "ising-tuned" in finished.page.read_text()
     # 2 cases of 2 repeats, at about 10 s each and 2.5 an hour.
     assert re.match(r"To measure on cpu-\w+ \(smoke scale on CPUs\): about 1 min, about 0.03 USD\n", said)
     assert (
         "ising-tuned"
-        in said[said.index("rule all") : said.index("The report: results/build/site/index.html")]
+        in said[said.index("Rule: all") : said.index("The report: results/build/site/index.html")]
     )
 
 
@@ -57,8 +58,8 @@ def test_a_changed_price_reruns_only_cost_and_report(finished):
     # From a computer whose clock is a day ahead.
     os.utime(prices, (time.time() + 86400,) * 2)
     assert jobs_of(finished.run()) == ["cost", "report", "all"]
-    assert jobs_of(finished.run("--dry-run")) == []
-    assert jobs_of(finished.run("--dry-run", "--config", "price=3")) == ["gather", "cost", "report", "all"]
+    preview = finished.run("--dry-run", "--config", "price=3").stdout
+    assert set(re.findall(r"^(\w+) +1$", preview, re.M)) == {"gather", "cost", "report", "all"}
 
 
 def test_snakemakes_own_report_holds_the_page_and_the_tables(finished):
@@ -100,7 +101,9 @@ def test_rerun_adds_a_set_and_lost_records_are_measured_again(tmp_path):
 @needs_quarto
 def test_failures_cost_only_their_cell(tmp_path):
     # The harness stores a program's failure. It can't store its own death.
-    killer = "p=$$; while ! grep -qa keep-going /proc/$p/cmdline; do p=$(ps -o ppid= -p $p | xargs); done; kill -9 $p"
+    killer = """p=$PPID
+        until grep -qa keep[-]going /proc/$p/cmdline; do p=$(cut -d' ' -f4 /proc/$p/stat); done
+        kill -9 $p"""
     cases = {"broken": shell_case("exit 3"), "fatal": shell_case(killer), "quick": shell_case()}
     project = Project(tmp_path, cases=cases)
     done = project.run("--results", "elsewhere", status=1)
@@ -114,7 +117,7 @@ def test_the_graph_shows_the_true_chain(tmp_path):
     names = dict(re.findall(r'(\d+)\[label = "(\w+)', graph))
     edges = {(names[a], names[b]) for a, b in re.findall(r"(\d+) -> (\d+)", graph)}
     chain = ["fingerprint", "health", "measure", "gather", "cost", "report", "all"]
-    assert set(zip(chain, chain[1:], strict=False)) <= edges
+    assert set(pairwise(chain)) <= edges
     assert not (tmp_path / "results").exists()
 
 

@@ -33,8 +33,4 @@ def evidence(wildcards):
         checkpoints.gather.get(run=gathered.name)
     now = time.time()
     # Snakemake stops at an input from the future, and reads braces as wildcards. The digest covers both.
-    return [
-        ancient(str(path)) if path.stat().st_mtime > now else path
-        for path in RULES.evidence()
-        if "{" not in str(path)
-    ]
+    return [path for path in RULES.evidence() if path.stat().st_mtime < now and "{" not in str(path)]

@@ -13,6 +13,8 @@ rule fingerprint:
     params:
         whichgpu=RULES.whichgpu,
         options=RULES.shared_options,
+    message:
+        "Taking the fingerprint of {wildcards.machine}"
     shell:
         """
         {params.whichgpu} check --quick --json {params.options:q} >{output:q} 2>{log:q} || [[ $? == [345] ]]
@@ -37,6 +39,8 @@ rule health:
         setup=RULES.setup,
         whichgpu=RULES.whichgpu,
         options=RULES.task_options,
+    message:
+        "Checking {wildcards.task}"
     shell:
         """
         (
@@ -63,6 +67,8 @@ rule measure:
         setup=RULES.setup,
         whichgpu=RULES.whichgpu,
         options=RULES.task_options,
+    message:
+        "Measuring {wildcards.task}"
     shell:
         """
         (
@@ -83,6 +89,8 @@ checkpoint gather:
     localrule: True
     conda:
         "../../envs/base.yaml"
+    message:
+        "Gathering the records"
     shell:
         """
         printf '%s\\n' {input:q} >{output:q} 2>{log:q}

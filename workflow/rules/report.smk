@@ -14,6 +14,8 @@ rule cost:
         whichgpu=RULES.whichgpu,
         options=RULES.shared_options,
         digest=RULES.evidence_digest,
+    message:
+        "Pricing the jobs"
     shell:
         """
         (
@@ -37,6 +39,8 @@ rule report:
     params:
         whichgpu=RULES.whichgpu,
         options=RULES.shared_options,
+    message:
+        "Building the report"
     shell:
         """
         {params.whichgpu} report {params.options:q} 2>&1 | tee -i {log:q} >&2
@@ -57,6 +61,8 @@ rule publish:
     params:
         whichgpu=RULES.whichgpu,
         options=RULES.shared_options,
+    message:
+        "Building the site to publish"
     shell:
         """
         {params.whichgpu} publish {params.options:q} 2>&1 | tee -i {log:q} >&2

@@ -43,7 +43,7 @@ def describe_plan(plan: Plan, sites: list[Site], prices: dict[str, float], curre
     if not plan.seconds:
         yield "Nothing to measure."
     elif sites[0].fingerprint is None:
-        yield f"In all: {len(plan.seconds)} Slurm jobs, about {gpu_hours:.2g} GPU-hours, and time in the queue."
+        yield f"In all: {len(plan.seconds)} Slurm jobs, about {gpu_hours:.2g} GPU-hours, plus queueing."
     yield from dict.fromkeys(plan.impossible)
     if plan.given_up:
         yield "Not tried again, since it would end the same way (--config rerun=MACHINE:CASE insists):"

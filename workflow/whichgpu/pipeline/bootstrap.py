@@ -52,7 +52,7 @@ def tools_folder() -> Path:
 
 
 def built(name: str, recipe: str, build: Callable[[Path], None]) -> Path:
-    """A folder that `build` has filled to the end. One that is half built, or from another recipe, is redone."""
+    """A folder that `build` has filled to the end. One half built, or from another recipe, is redone."""
     folder = tools_folder() / name
     done = folder / ".built"
     # An environment holds its own path, so a moved one is built again.

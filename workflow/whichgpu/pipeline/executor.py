@@ -69,6 +69,6 @@ def watch(on_failure: Callable[[str, str, str], None]) -> None:
 
 
 def refusal(message: str) -> str:
-    """Slurm's general reason. The rest names accounts and paths, so it stays in the log and out of records."""
+    """Slurm's general reason. The rest names accounts and paths, so it stays out of records."""
     found = re.search(r"Batch job submission failed: ([^\n']+)|(Invalid [\w ()]+ specification)", message)
     return f"{(found[1] or found[2]).rstrip('.')}." if found else "The workflow's log has the reason."

@@ -22,6 +22,8 @@ def snakemake_arguments(extra: Sequence[str], results: Path | None, conda: bool)
     ours = ["--snakefile", str(ROOT / "Snakefile"), "--scheduler", "greedy"]
     if not any(word.startswith("--profile") for word in extra):
         ours += ["--cores", "all"]
+    if not {"-n", "--dry-run", "--dryrun"} & set(extra):
+        ours += ["--quiet", "host", "reason"]
     if conda:
         ours += ["--sdm", "conda"]
     if conda and bootstrap.tools_folder() != STATE.resolve() and "SNAKEMAKE_CONDA_PREFIX" not in os.environ:

@@ -106,6 +106,6 @@ def read_request(main_process: bool) -> Request:
         conda_prefix=args.conda_prefix,
         measures=main_process and options.measure and not housekeeping and bool(targets & MEASURING_TARGETS),
         executes=not (housekeeping or any(getattr(args, f) for f in _PREVIEW)),
-        reports=targets != {"records"},
+        reports="all" in targets,
         nested=not main_process or args.nolock,
     )

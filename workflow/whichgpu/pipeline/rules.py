@@ -115,7 +115,7 @@ class Rules:
             path if path.exists() else ROOT / path for path in (config, *map(Path, self.config.prices.files))
         ]
         kept = [*store.record_files(self.results), *machine_prices.price_files(self.results)]
-        return [path for path in (*named, *beside, *kept, *self._analysis_code) if path.exists()]
+        return [path for path in (*named, *beside, *kept) if path.exists()]
 
     @cached_property
     def _analysis_code(self) -> list[Path]:
@@ -128,9 +128,9 @@ class Rules:
         )
 
     def evidence_digest(self, wildcards: Wildcards) -> str:
-        """Changes when any of the evidence does, even where a wrong clock hides that from Snakemake."""
+        """Changes with the evidence and with the code that reads it, whatever the clock says."""
         digest = hashlib.sha256()
-        for path in self.evidence():
+        for path in [*self.evidence(), *self._analysis_code]:
             status = path.stat()
             digest.update(os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns}\n"))
         return digest.hexdigest()[:16]

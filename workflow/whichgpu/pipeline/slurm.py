@@ -36,7 +36,7 @@ _TIMEOUT_S = 120
 
 
 def resources(machine: Machine, gpus: int) -> dict[str, str | int | None]:
-    """The executor's resources, by the names in RESOURCES. `tasks` stays unset: ranks start inside the job."""
+    """The executor's resources, by the names in RESOURCES. No `tasks`: ranks start inside the job."""
     extra = ["--exclusive"] if machine.exclusive else []
     gres: str | None = f"gpu:{machine.gpu_type}:{gpus}" if machine.gpu_type else f"gpu:{gpus}"
     if machine.gpu_type and not re.fullmatch(r"[\w.]+", machine.gpu_type, re.ASCII):
