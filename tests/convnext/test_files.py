@@ -3,7 +3,7 @@ import json
 import os
 import resource
 from collections import Counter
-from itertools import islice
+from itertools import islice, tee
 from unittest.mock import MagicMock
 
 import numpy as np
@@ -111,10 +111,11 @@ def test_the_gpu_feeds_threads_deliver_each_image_with_its_label(awkward, monkey
     stand_in = MagicMock(wraps=torch, cuda=MagicMock(), uint8=torch.uint8, device=lambda *_: "cpu")
     monkeypatch.setattr(gpu_loader, "torch", stand_in)
     feed = gpu_loader.GpuFeed(folder, batch=7, threads=2)
+    feed.order, order = tee(feed.order)
     expected = [Images(folder)[index] for index in range(14)]
     images, labels = torch.empty(7, 3, 32, 32), torch.empty(7, dtype=torch.long)
     try:
-        for indices in islice(folder.batches(7), 4):
+        for indices in islice(order, 4):
             feed.fill(images, labels)
             for row, index in enumerate(indices):
                 assert (images[row] - expected[index][0]).abs().max() < 0.08

@@ -2,6 +2,7 @@
 
 import io
 from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -91,7 +92,7 @@ class GpuFeed(Feed):
     def __init__(self, folder: Folder, batch: int, threads: int) -> None:
         self.decoder = BatchDecoder(folder, torch.device("cuda", torch.cuda.current_device()))
         self.decoder.verify()
-        self.order = folder.batches(batch)
+        self.order: Iterator[list[int]] = folder.batches(batch)
         self.stream = torch.cuda.Stream(priority=-1)
         self.readers = ThreadPoolExecutor(min(threads, MOST_READERS), "read")
         self.decoding = ThreadPoolExecutor(1, "decode")
