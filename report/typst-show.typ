@@ -34,6 +34,8 @@
 #show heading.where(level: 3): set text(size: 10.5pt)
 #set table(inset: (x: 4pt, y: 3.5pt), stroke: (x, y) => (bottom: rule))
 #show table: set text(size: 8.5pt)
+// A very long word in a name may break anywhere, so that it stays in its column.
+#show regex("[A-Za-z0-9_]{24,}"): word => word.text.clusters().map(box).join()
 #show table.cell.where(y: 0): set text(weight: "bold")
 
 #block(text(size: 22pt, weight: "bold", $heading$))

@@ -148,6 +148,29 @@ def cluster(size, cases=CASES):
     return [*records, *runs(names[0], "h100-sxm", list(cases)[-1], 0.97, set_number=2)]
 
 
+def awkward():
+    """Records and their config: unfinished, retracted and outdated sets, huge intervals, mixed prices."""
+    case = "convnext-tuned"
+    retracted = runs("retracted", "l40s", case)
+    records = [
+        *retracted,
+        *runs("outdated", "l40s", case, identity="older"),
+        *runs("unfinished", "l40s", case)[:1],
+        *runs("once", "l40s", case, set_size=1)[:1],
+        *runs("wild", "h100-sxm", case, 5, spread=0.9),
+        *runs("wild", "h100-sxm", case, 5, gpus=2, spread=0.9),
+        *runs("billed", "h200-sxm", case),
+        *runs("large only", "h100-sxm", case, gpus=8),
+        *runs("processor", None, case, 0.01),
+        *runs("test", None, case, 0.01, scale="smoke"),
+        *runs("test", None, case, 0.01, gpus=2, scale="smoke"),
+        *make_set(["failed"], "refused", "ising-tuned", None, cause="submission_refused"),
+        *(record.model_copy(update={"case": "gone"}) for record in runs("once", "l40s", case)),
+    ]
+    exclude = [{"set": retracted[0].set_id, "reason": "A fan had failed"}]
+    return records, configured(machines={"billed": {"billing": {"gpu": 30, "cpu": 1}}}, exclude=exclude)
+
+
 def configured(prices=None, **content):
     """The default cases and jobs, with a price a GPU-hour for some machines."""
     machines = {name: {"price_per_gpu_hour": price} for name, price in (prices or {}).items()}

@@ -8,6 +8,7 @@ from report_scenarios import HOSTILE, TODAY, configured, runs, stored
 from whichgpu import store
 from whichgpu.analysis.report import words
 from whichgpu.analysis.report.site import build_report
+from whichgpu.analysis.report.view import View
 from whichgpu.analysis.study import load_study
 from whichgpu.bundled import ROOT
 
@@ -58,13 +59,15 @@ def test_the_page_ranks_as_python_does_at_any_prices(results, visit):
     for prices in trials:
         for field, name in zip(page.locator("#price-form input").all(), MACHINES, strict=True):
             field.fill(str(prices.get(name, "")))
-        (answer,) = load_study(config_with(prices), results, today=TODAY).recommendations
+        view = View(load_study(config_with(prices), results, today=TODAY))
+        (answer,) = view.study.recommendations
+        label = {row.key: view.label(row) for row in view.rows}
         leaders = [answer.cheapest, *answer.cheapest_ties]
         assert ranking(page) == [
-            [each.label, words.money(each.cost, "USD") if each.cost else "no price", each in leaders]
+            [label[each.key], words.money(each.cost, "USD") if each.cost else "no price", each in leaders]
             for each in answer.choices
         ]
-        assert page.inner_text(".verdict").endswith(f"h: {answer.within_deadline.label}.")
+        assert page.inner_text(".verdict").endswith(f"h: {label[answer.within_deadline.key]}.")
         winners.add(answer.cheapest.label)
         tie_counts.add(len(answer.cheapest_ties))
     assert len(winners) > 2
@@ -118,5 +121,5 @@ def test_a_price_flips_the_shipped_ranking(quarto, tmp_path, visit):
     before = ranking(page)
     if len(before) < 2:
         pytest.skip("only one machine's records ship")
-    page.locator("#price-form label", has_text=before[0][0]).locator("input").fill("99")
+    page.locator("#price-form label", has_text=before[0][0]).locator("input").first.fill("99")
     assert ranking(page)[0][0] == before[1][0]

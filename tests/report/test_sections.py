@@ -2,14 +2,16 @@
 
 import csv
 import io
+import re
 
 import pytest
 
 from factories import make_set
-from report_scenarios import check, configured, fingerprint_of, laptop, on_files, runs, said, view_of
+from report_scenarios import awkward, check, configured, fingerprint_of, laptop, on_files, runs, said, view_of
 from whichgpu import store
 from whichgpu.analysis.report import plots, words
 from whichgpu.analysis.report.sections import answer, appendix, costs, machines, scaling, slow, workloads
+from whichgpu.analysis.report.site import compose
 from whichgpu.health.model import Finding
 
 CASE = "nanochat-fp8"
@@ -69,6 +71,14 @@ def test_smoke_figures_stand_apart_from_shipped_ones(tmp_path, monkeypatch):
     assert "laptop" not in opening + said(costs.costs(view))
     assert said(scaling.smoke(view)).count("laptop") == 7
     assert "tag shipped" in said(costs.costs(view))
+
+
+def test_a_lone_machine_is_compared_with_the_shipped_ones_but_not_ranked(tmp_path, monkeypatch):
+    shipped = pair()
+    monkeypatch.setattr(store, "shipped_ids", lambda: {record.id for record in shipped})
+    view = view_of(tmp_path, shipped + runs("mine", "l40s", CASE, 0.25), configured({"mine": 1}))
+    assert "**mine (L40S) takes 86.7 h for $86.73.**" in said(answer.answer(view))
+    assert "in the shipped records b (H200 SXM) takes 10.8 h" in said(answer.answer(view))
 
 
 def test_an_answer_from_published_figures_says_so(tmp_path):
@@ -155,6 +165,18 @@ def test_history_shows_the_superseded_set(tmp_path):
     records = runs("a", "h100-sxm", CASE) + runs("a", "h100-sxm", CASE, 0.9, set_number=2)
     rows = [line for line in said(appendix.history(view_of(tmp_path, records))).splitlines() if "<td" in line]
     assert [("100,000" in row, "superseded" in row) for row in rows] == [(True, True), (False, False)]
+
+
+def test_awkward_records_give_a_whole_report_without_a_missing_value_in_its_words(tmp_path):
+    view = view_of(tmp_path, *awkward())
+    parts = compose(view)
+    text = re.sub(r"base64,[^\"]*|<script.*</script>", "", " ".join(map(said, parts.values())))
+    assert not re.findall(r".{0,40}\b(?:nan|None|inf|NA)\b.{0,20}", text)
+    failures = said(parts["failures"])
+    assert all(f">{word}." in failures for word in ("Outdated", "Retracted", "Incomplete", "Failed"))
+    assert "billing units" in said(parts["costs"])
+    names = [panel.name for part in parts.values() for panel in part.figures]
+    assert len(names) == len(set(names))
 
 
 @pytest.mark.parametrize(

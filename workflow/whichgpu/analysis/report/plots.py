@@ -93,9 +93,9 @@ def panel(title: str, height_in: float = 3.0) -> Axes:
 
 def rows_panel(title: str, names: Sequence[str], colours: Mapping[str, str]) -> Axes:
     """A panel with one row for each name, the first on top, that grows with their number."""
-    row_in = 0.29 if any("\n" in name for name in names) else 0.23
+    row_in = 0.32 if any("\n" in name for name in names) else 0.23
     axes = panel(title, 0.65 + row_in * max(len(names), 1.5))
-    axes.set_yticks(range(len(names)), names, fontsize=8.5, linespacing=0.95)
+    axes.set_yticks(range(len(names)), names, fontsize=8.5, linespacing=1.1)
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.grid(False, axis="y")
     if colours:

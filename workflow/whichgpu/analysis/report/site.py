@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 
 from whichgpu import machine_prices, store
+from whichgpu.analysis.readings import fault
 from whichgpu.analysis.report import plots
 from whichgpu.analysis.report.markup import html_text, typst_string
 from whichgpu.analysis.report.page import Format, Part
@@ -86,7 +87,8 @@ def _copy_records(study: Study, results: Path, folder: Path) -> None:
     """Laid out as a results folder, and again as one file, since a static server lists no folders."""
     contents = store.load(results)
     hidden = frozenset() if study.config.report.comparison else store.shipped_ids()
-    records: list[Record | HealthRecord] = [*contents.records, *contents.health]
+    records: list[Record | HealthRecord] = [each for each in contents.records if not fault(each)]
+    records += contents.health
     files = {
         store.record_path(folder, each): store.serialise(each) for each in records if each.id not in hidden
     }

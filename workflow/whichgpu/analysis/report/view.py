@@ -102,13 +102,17 @@ class View:
         """Without the origin, which is drawn or tagged."""
         if row.origin == "projected":
             return f"{row.gpus} × {self.gpu_name(row.gpu)}, from {row.machine}"
+        if row.origin == "measured" and row.gpus > 1 and row.label == row.machine:
+            return f"{row.label} ({row.gpus} GPUs)"
         return row.label
 
     def tagged(self, row: Row | Choice) -> Inline:
         """For a table: the label, its origin, and a bad verdict on the very cards behind it."""
         row = self.by_key[row.key]
         mark = self.mark(row)
-        warning = [" ", span(f"health: {row.verdict}", "bad")] if row.verdict in ("fix", "return") else ""
+        warning: Inline = (
+            [" ", span(f"health: {row.verdict}", "bad")] if row.verdict in ("fix", "return") else ""
+        )
         return [self.label(row), [" ", tag(mark)] if mark else "", warning]
 
     def tells_gpu(self, name: str, variant: str | None) -> bool:
@@ -125,8 +129,8 @@ class View:
         """For a sentence: the label, and the GPU unless the label tells it."""
         row, gpu = self.by_key[choice.key], self.gpu_name(choice.gpu)
         if self.tells_gpu(row.label, choice.gpu):
-            return row.label
-        return f"{row.machine} ({'' if row.label == row.machine else f'{row.gpus} × '}{gpu})"
+            return self.label(row)
+        return f"{row.machine} ({'' if self.label(row) == row.machine else f'{row.gpus} × '}{gpu})"
 
     def data(self, rows: Iterable[Row], *columns: str) -> pd.DataFrame:
         """The table behind a figure."""

@@ -1,6 +1,7 @@
 """A case's rate on each machine."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from matplotlib.axes import Axes
 
@@ -8,6 +9,7 @@ from whichgpu.analysis.report import plots, words
 from whichgpu.analysis.report.page import Panel
 from whichgpu.analysis.report.view import Row, View
 
+HATCHED = {"facecolor": "white", "hatch": "////"}
 # On a shared axis, bars this much shorter could not be told apart.
 OWN_AXIS_FROM_RATIO = 12
 
@@ -48,7 +50,7 @@ def _bar(view: View, axes: Axes, place: int, row: Row, divisor: float) -> str:
     if row.rate is not None:
         end, colour = row.rate / divisor, view.colour(row.gpu)
         text, ink = words.number(end) + (f" ({text})" if row.status != "ok" else ""), plots.INK
-        look = {"facecolor": "white", "hatch": "////"} if row.origin == "published" else {"facecolor": colour}
+        look: dict[str, Any] = HATCHED if row.origin == "published" else {"facecolor": colour}
         axes.barh(place, end, 0.62, edgecolor=colour, linewidth=0.8, **look)
         if row.rate_low is not None:
             limit = axes.get_xlim()[1]

@@ -30,7 +30,11 @@ def answer(view: View) -> Part:
     for name in sorted(tried - {job.lead.job for job in jobs}):
         part.heading(view.config.jobs[name].title)
         part.say("No machine has a complete, current measurement of this job.")
-    if any(choice.price_kind in ("list", "spot") for job in jobs for choice in job.lead.choices[1:]):
+    if any(
+        choice.price_kind in ("list", "spot") and choice.cost
+        for job in jobs
+        for choice in job.lead.choices[1:]
+    ):
         own_prices = link("Try your own.", "#prices").html
         part.html(
             f'<p class="note">Prices differ between providers, and can decide the pick. {own_prices}</p>'
@@ -61,7 +65,7 @@ def _whose_figures(part: Part, view: View, bases: set[str]) -> None:
 
 def _job(part: Part, view: View, job: JobAnswers) -> None:
     lead = job.lead
-    part.heading([job.title, *([" ", tag("published")] if lead.basis == "published" else [])])
+    part.heading([job.title, _published_tag(lead)])
     part.say(strong(_headline(view, lead)), " ", " ".join(filter(None, _reasons(view, lead))))
     best = view.by_key[_pick(lead)[0].key]
     if best.verdict in ("fix", "return"):
@@ -71,6 +75,10 @@ def _job(part: Part, view: View, job: JobAnswers) -> None:
             link("See why.", "#health"),
         )
     part.note(_grounds(best), *(_other_case(view, lead, each) for each in job.others))
+
+
+def _published_tag(answer: Answer) -> Inline:
+    return [" ", tag("published")] if answer.basis == "published" else ""
 
 
 def _grounds(row: Row) -> str:
@@ -112,23 +120,23 @@ def _takes(view: View, choice: Choice) -> str:
     return f"{'runs at' if choice.hours is None else 'takes'} {_outcome(view, choice)}"
 
 
-def _speed(view: View, choice: Choice) -> str:
+def _outcome(view: View, choice: Choice) -> str:
     """A case without a job has a rate, but no time to finish."""
     if choice.hours is None:
         return words.rate(choice.rate, view.by_key[choice.key].unit)
-    return words.duration(choice.hours)
-
-
-def _outcome(view: View, choice: Choice) -> str:
-    cost = "" if choice.cost is None else f" for {words.money(choice.cost, choice.currency or '')}"
-    return _speed(view, choice) + cost
+    time = words.duration(choice.hours)
+    return time if choice.cost is None else f"{time} for {words.money(choice.cost, choice.currency or '')}"
 
 
 def _reasons(view: View, answer: Answer) -> list[str]:
     best, ties = _pick(answer)
     if len(answer.choices) == 1:
         priceless = "" if best.price_per_hour else ", and has no price"
-        return [f"It is the only machine in the ranking{priceless}.", _deadline(view, answer)]
+        return [
+            f"It is the only machine in the ranking{priceless}.",
+            _deadline(view, answer),
+            _shipped(view, answer),
+        ]
     said = [f"{view.named(best)} {_takes(view, best)}."] if ties else []
     fastest = _fastest(view, answer)
     if answer.cheapest is None:
@@ -147,6 +155,15 @@ def _reasons(view: View, answer: Answer) -> list[str]:
     return [*said, fastest, _deadline(view, answer)]
 
 
+def _shipped(view: View, answer: Answer) -> str:
+    """Something to hold a lone machine against."""
+    for other in view.study.answers:
+        if (other.case, other.scale, other.basis) == (answer.case, "full", "shipped") and other is not answer:
+            best = _pick(other)[0]
+            return f"For comparison, in the shipped records {view.named(best)} {_takes(view, best)}."
+    return ""
+
+
 def _fastest(view: View, answer: Answer) -> str:
     fastest, cheapest = answer.fastest, answer.cheapest
     if cheapest is None:
@@ -155,7 +172,7 @@ def _fastest(view: View, answer: Answer) -> str:
         return "On time the two are too close to call."
     if answer.fastest_ties:
         names = words.listing([view.named(choice) for choice in (fastest, *answer.fastest_ties)])
-        return f"The fastest are {names}, too close to call, at about {_speed(view, fastest)}."
+        return f"The fastest are {names}, too close to call; the first {_takes(view, fastest)}."
     if fastest is cheapest:
         return f"{view.named(fastest)} is {'the' if answer.cheapest_ties else 'also the'} fastest."
     return f"The fastest is {view.named(fastest)}: {_outcome(view, fastest)}."
@@ -180,5 +197,5 @@ def _other_case(view: View, lead: Answer, other: Answer) -> Inline:
         said = f"pick {who}: {_outcome(view, best)}"
     else:
         said = f"{who} {_takes(view, best)}"
-    mark = [" ", tag("published")] if other.basis == "published" != lead.basis else ""
+    mark = _published_tag(other) if other.basis != lead.basis else ""
     return [f"With {other.case}", mark, f", {said}. "]

@@ -9,6 +9,7 @@ from whichgpu.analysis.report.view import Row, View, rows_of
 from whichgpu.analysis.rows import Answer, Saving
 
 SHOWN_ROWS = 6
+PRINTED_ROWS = 24
 MOST_OFFERS = 200
 PRICE_KINDS = {
     "machine": "its own price",
@@ -26,7 +27,7 @@ def costs(view: View) -> Part:
     for job in jobs:
         part.heading(job.title)
         part.say(_saving(view, job.lead))
-        _ranking(part, view, job.lead, on_paper=True)
+        _ranking(part, view, job.lead, on_paper=len(job.lead.choices) <= PRINTED_ROWS)
         _outside(part, view, job.lead)
         if job.others:
             with part.fold(f"The same with {words.listing([each.case for each in job.others])}"):

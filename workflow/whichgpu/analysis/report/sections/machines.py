@@ -215,8 +215,8 @@ def fingerprints(view: View) -> Part:
 def _hardware(fingerprint: Fingerprint) -> list[str]:
     gpu, host = next(iter(fingerprint.gpus), None), fingerprint.host
     return [
-        words.quantity(gpu and gpu.memory_gb, "GB"),
-        words.quantity(gpu and gpu.power_limit_w, "W"),
+        words.quantity(gpu.memory_gb if gpu else None, "GB"),
+        words.quantity(gpu.power_limit_w if gpu else None, "W"),
         f"Gen {gpu.pcie_max_gen} ×{gpu.pcie_max_width}"
         if gpu and gpu.pcie_max_gen and gpu.pcie_max_width
         else "",

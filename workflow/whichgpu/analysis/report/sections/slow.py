@@ -2,7 +2,7 @@
 
 from whichgpu.analysis.diagnosis import diagnose
 from whichgpu.analysis.report import words
-from whichgpu.analysis.report.markup import strong
+from whichgpu.analysis.report.markup import Inline, strong
 from whichgpu.analysis.report.page import Part
 from whichgpu.analysis.report.view import View, grouped, natural
 
@@ -21,13 +21,14 @@ def slow(view: View) -> Part:
     held = len({row.key for row, _ in found})
     among = f"the {words.count(len(rows), 'measured figure')}"
     part.say(f"Something held back {held} of {among}." if held else f"No cause shows in {among}.")
-    items = []
+    # Causes that can be acted on come first.
+    found.sort(key=lambda pair: pair[1].id == "unexplained")
+    items: list[Inline] = []
     for each in grouped(found, lambda pair: (pair[0].machine, pair[0].basis, pair[1].id)).values():
-        (row, cause), others = each[0], [other for other, _ in each[1:]]
-        also = words.listing(
-            [f"{other.case}{f' on {other.gpus} GPUs' * (other.gpus > 1)}" for other in others]
-        )
-        said = [strong(f"{cause.title}:"), f" {row.case} on ", view.tagged(row), f". {cause.evidence}"]
-        items.append([*said, f" Likewise {also}." if others else ""])
-    part.bullets(items, 8)
+        (row, cause), others = each[0], [other.case for other, _ in each[1:]]
+        said: list[Inline] = [strong(f"{cause.title}:"), f" {row.case} on ", view.tagged(row), ". "]
+        few = len(others) <= 3 and len({row.case, *others}) == len(each)
+        also = words.listing(others) if few else f"{len(others)} more of its runs"
+        items.append([*said, cause.evidence, f" Likewise {also}." if others else ""])
+    part.bullets(items, 5)
     return part

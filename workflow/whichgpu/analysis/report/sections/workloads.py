@@ -226,9 +226,10 @@ def failures(view: View) -> Part:
             case: ", ".join(map(str, sorted({row.gpus for row in each}))) for case, each in cases.items()
         }
         name: Inline = [machine, " ", tag(mark)] if mark else machine
-        outcome = [span(words.status(status).capitalize() + ".", "bad"), " ", _cause(status, notes)]
+        outcome: Inline = [span(words.status(status).capitalize() + ".", "bad"), " ", _cause(status, notes)]
         lines += [
-            [name, ", ".join(each), gpus, outcome] for gpus, each in grouped(counts, counts.get).items()
+            [name, ", ".join(each), gpus, outcome]
+            for gpus, each in grouped(counts, counts.__getitem__).items()
         ]
     part.table(["Machine", "Case", "GPUs", "What happened"], lines, "lllw")
     return part
