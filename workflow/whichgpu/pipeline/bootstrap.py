@@ -165,7 +165,7 @@ def run_in(prefix: Path, package_folder: Path | None, *arguments: str) -> NoRetu
     """Become the environment's Python, with whichgpu on its path."""
     os.environ["PYTHONPATH"] = str(package_folder)
     python = prefix / "bin" / "python"
-    os.execv(python, [python, "-s", *arguments])
+    os.execv(python, [str(python), "-s", *arguments])
 
 
 @one_message()
