@@ -17,7 +17,7 @@ from whichgpu.workloads.convnext.gpu_decode import Resizer, decode, suits_gpu
 from whichgpu.workloads.convnext.graph import describe
 
 MOST_READERS = 4
-STEPS_A_DECODE = 1
+STEPS_A_DECODE = 4
 DECODES_AHEAD = 4
 STEPS_AHEAD = 2
 
