@@ -82,6 +82,18 @@ def test_a_wrong_loss_fails_the_check(losses, words):
     assert words in check.detail
 
 
+@pytest.mark.parametrize(
+    ("ratios", "passed"), [([1, 1.16, 0.9], True), ([1, 1.16, 1.1, 1.1, 1.1, 1.1], False)]
+)
+def test_a_card_timed_for_two_steps_gets_time_for_the_loss_to_fall(tmp_path, monkeypatch, ratios, passed):
+    runner = trained(tmp_path, steps=0)
+    coming = [torch.tensor(ratio * math.log(TINY["vocab"])) for ratio in ratios]
+    monkeypatch.setattr(runner, "step", lambda: runner.losses.append(coming.pop(0)))
+    runner.step()
+    runner.step()
+    assert (runner.check().passed, coming) == (passed, [])
+
+
 def test_fp8_needs_ada():
     require("fp8", (8, 9))
     require("bf16", (8, 0))

@@ -19,6 +19,8 @@ from whichgpu.workloads.nanochat.tokens import markov_rows
 from whichgpu.workloads.nanochat.weights import Weights
 
 POOL_STEPS = 8  # the steps of fresh tokens, after which they come round again
+# At depth 26 the first update raises the loss, and a slow card is timed for just one more step.
+STEPS_TO_FALL = 6
 NEEDS = {"bf16": ((8, 0), "Ampere"), "fp8": ((8, 9), "Ada")}
 
 
@@ -145,13 +147,17 @@ class NanochatRunner(Runner):
         if self.on_gpu:
             torch.cuda.synchronize()
 
-    def check(self) -> Check:
-        if len(self.losses) < 2:
-            self.step()
+    def _mean_losses(self) -> list[float]:
         losses = torch.stack(self.losses)
         if self.context.distributed:
             dist.all_reduce(losses)
-        values = (losses / self.context.ranks).tolist()
+        return (losses / self.context.ranks).tolist()
+
+    def check(self) -> Check:
+        values = self._mean_losses()
+        while len(values) < STEPS_TO_FALL and values[-1] >= values[0]:
+            self.step()
+            values = self._mean_losses()
         self.observed["first_losses"] = [
             round(loss, 4) if math.isfinite(loss) else None for loss in values[:10]
         ]
