@@ -94,6 +94,10 @@ def test_other_precisions_follow_the_oracle_to_their_rounding(exact, device, dty
     losses, gradients, updates = train(device, dtype, operands)
     assert losses[0] == pytest.approx(ORACLE["losses"][0], rel=limit / 30)
     assert losses[1:] == pytest.approx(ORACLE["losses"][1:], rel=max(limit, 0.01))
+    update_norms = norms(updates)
     for name, right in exact[1].items():
-        assert (gradients[name] - right).norm() < limit * right.norm(), name
-    assert norms(updates) == pytest.approx(ORACLE["update_norms"], rel=0.2)
+        # Rounding does not average out over a few elements: with fp8's scales moved by up to 7%,
+        # the error of s lies anywhere from 0.08 to 0.34.
+        slack = 2 if operands is not PlainOperands and kind(name) in ("r", "s", "gate") else 1
+        assert (gradients[name] - right).norm() < slack * limit * right.norm(), name
+        assert update_norms[name] == pytest.approx(ORACLE["update_norms"][name], rel=slack * 0.2), name

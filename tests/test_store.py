@@ -2,12 +2,15 @@ import errno
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
 from factories import make_set
 from whichgpu import cells, store
+from whichgpu.bundled import ROOT
 from whichgpu.errors import UserError
+from whichgpu.records import FORMAT
 
 
 def test_a_record_comes_back_whole_and_is_never_overwritten(tmp_path):
@@ -91,3 +94,19 @@ def test_only_what_could_end_differently_is_retried(status, cause, same, larger)
 def test_a_time_limit_is_retried_while_jobs_make_progress():
     assert cells.RecordSet(make_set([1.0, "timeout"], cause="time_limit")).worth_retrying({})
     assert not cells.RecordSet(make_set([1.0, "timeout", "timeout"], cause="time_limit")).worth_retrying({})
+
+
+@pytest.mark.parametrize("kind", ["benchmark", "health"])
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_record_of_every_format_opens_whole(version, kind):
+    path = Path(__file__).parent / "data" / "records" / f"format-{version}-{kind}.json"
+    record = store.read(path)
+    assert record.kind == kind
+    assert record.model_dump(mode="json", exclude_unset=True) == json.loads(path.read_text())
+
+
+def test_the_shipped_records_are_listed_and_readable():
+    contents = store.load(ROOT / "results")
+    shipped = [each for each in contents.records + contents.health if each.id in store.shipped_ids()]
+    assert len(shipped) == len(store.shipped_ids()) > 0
+    assert all(each.code.commit and not each.code.dirty for each in shipped)
