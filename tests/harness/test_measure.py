@@ -10,6 +10,19 @@ from whichgpu.errors import UserError
 from whichgpu.harness import summary
 
 
+def test_the_price_that_counts_is_the_one_that_the_report_takes(lab):
+    machine_prices.save(lab.results, "box", 2, "EUR")
+    lab.config["prices"] = {"exchange_rates": {"EUR": 1.5}}
+    (said,) = lab.summaries("nap")
+    assert said["cost"] == pytest.approx(3 * said["hours"])
+
+    lab.config["machines"]["box"]["price_per_gpu_hour"] = 5
+    result = lab.measure("nap", "--price=7", "--json")
+    (said,) = json.loads(result.stdout)
+    assert said["cost"] == pytest.approx(5 * said["hours"])
+    assert "counts before --price" in result.stderr
+
+
 def test_each_repeat_is_a_fresh_process_and_the_summary_follows_from_its_records(lab):
     result = lab.measure("nap", "--repeats=2", "--price=3", "--json")
     (said,), records = json.loads(result.stdout), lab.records

@@ -130,6 +130,7 @@ def test_the_graph_shows_the_true_chain(tmp_path):
             "config/config.yaml: timing.repeat: unknown key. Did you mean 'repeats'?",
         ),
         ({}, ["--config", "cases=quik"], "--config cases: there is no case 'quik'. Did you mean 'quick'?"),
+        ({"prices": {"currency": "EUR"}}, [], "config/prices.csv"),
         ({}, ["--profile", "cluster"], "The config has no cluster machines."),
     ],
 )

@@ -117,6 +117,9 @@ class Prices(Model):
     """Use spot prices where an offer has one."""
     old_after_days: PositiveInt = 90
 
+    def rate(self, currency: str) -> float | None:
+        return 1.0 if currency == self.currency else self.exchange_rates.get(currency)
+
 
 class Report(Model):
     title: str = "Which GPU should you use?"

@@ -11,6 +11,7 @@ from pathlib import Path
 from pydantic import AwareDatetime, Field, PositiveFloat, PositiveInt, ValidationError
 
 from whichgpu import store
+from whichgpu.config import Config
 from whichgpu.errors import UserError
 from whichgpu.model import Model
 from whichgpu.records import Id
@@ -42,6 +43,19 @@ class MachinePrices:
             if price.machine == machine and (gpu is None or price.gpu in (None, gpu)):
                 return price
         return None
+
+    def per_gpu_hour(
+        self, config: Config, machine: str, gpu: str | None, given: float | None = None
+    ) -> float | None:
+        """What this very machine costs in the config's currency, by the order that the report follows."""
+        entry = config.machine(machine)
+        configured = entry.price_per_gpu_hour if not gpu or entry.gpu in (None, gpu) else None
+        if configured and machine in config.machines:
+            return configured
+        if given or not (stored := self.latest(machine, gpu)):
+            return given or configured
+        rate = config.prices.rate(stored.currency)
+        return rate and rate * stored.price_per_gpu_hour
 
     def following(self, machine: str, per_gpu_hour: float, currency: str, gpu: str | None) -> MachinePrice:
         """The entry that makes this the machine's price: the latest one, if that says the same."""

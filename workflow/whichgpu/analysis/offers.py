@@ -44,10 +44,6 @@ def billing_units(billing: Billing, cpus: float, memory_gib: float, gpus: int) -
     return max(parts) if billing.mode == "max" else sum(parts)
 
 
-def exchange_rate(prices: Prices, currency: str) -> float | None:
-    return 1.0 if currency == prices.currency else prices.exchange_rates.get(currency)
-
-
 def price_files(config: Config) -> list[Path]:
     """The config's lists. Where no config folder was written yet, the default list is the bundled one."""
     paths = [Path(name).expanduser() for name in config.prices.files]
@@ -78,7 +74,7 @@ class Pricer:
         self.listed = cache(self._listed)
 
     def rate(self, currency: str, where: str) -> float:
-        if rate := exchange_rate(self.config.prices, currency):
+        if rate := self.config.prices.rate(currency):
             return rate
         raise UserError(
             f"{where}: the price is in {currency}, and costs are in {self.currency}. State what one "
@@ -163,7 +159,7 @@ class Pricer:
 
     def published(self, figure: Published) -> Price:
         """Only the price that its stated cost implies: a list price would invent a cost for someone's run."""
-        rate = exchange_rate(self.config.prices, "USD")
+        rate = self.config.prices.rate("USD")
         if not (figure.implied_usd_per_gpu_hour and rate):
             return Price()
         return Price(

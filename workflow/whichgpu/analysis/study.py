@@ -11,7 +11,7 @@ import pandas as pd
 from whichgpu import machine_prices, store
 from whichgpu.analysis import cost, figures, fit, projection, readings
 from whichgpu.analysis.answers import BASES, find_answers, frontier
-from whichgpu.analysis.offers import Pricer, exchange_rate, price_files
+from whichgpu.analysis.offers import Pricer, price_files
 from whichgpu.analysis.prices import Offer
 from whichgpu.analysis.published import Published, load_published
 from whichgpu.analysis.rows import Answer, Basis, Figure, Fit, Gap, PastSet, Price, Projection, SplitPart
@@ -228,7 +228,7 @@ def _ranked(table: pd.DataFrame, answers: Iterable[Answer], config: Config) -> p
 def _offers(pricer: Pricer) -> pd.DataFrame:
     table = frame(Offer, pricer.offers).drop(columns="where")
     table["date"] = [offer.date.isoformat() if offer.date else None for offer in pricer.offers]
-    table["exchange_rate"] = [exchange_rate(pricer.config.prices, offer.currency) for offer in pricer.offers]
+    table["exchange_rate"] = [pricer.config.prices.rate(offer.currency) for offer in pricer.offers]
     table["old"] = [pricer.is_old(offer) for offer in pricer.offers]
     return table
 

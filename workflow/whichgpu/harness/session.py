@@ -150,10 +150,10 @@ def _price(config: Config, request: Request, machine: str, gpus: list[Gpu] | Non
     currency, variant = config.prices.currency, gpus[0].variant if gpus else None
     if request.price and gpus is not None:
         machine_prices.save(request.results, machine, request.price, currency, variant)
-    stored = machine_prices.load(request.results).latest(machine, variant)
-    if stored and stored.currency == currency:
-        return stored.price_per_gpu_hour
-    return config.machine(machine).price_per_gpu_hour
+    price = machine_prices.load(request.results).per_gpu_hour(config, machine, variant)
+    if request.price and gpus is not None and price != request.price:
+        _say(f"The config prices {machine} at {price:g} a GPU-hour, which counts before --price.")
+    return price
 
 
 def _estimate(sets: list[OpenSet], fingerprint: Fingerprint, price: float | None) -> str:

@@ -9,10 +9,12 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 from typing import Any
 
 from whichgpu import machine_prices, store
+from whichgpu.analysis.offers import Pricer, price_files
 from whichgpu.bundled import ROOT
 from whichgpu.cells import Cell, CellKey, group
 from whichgpu.config_file import load_config
@@ -38,6 +40,8 @@ class Run:
         self.request = request = read_request(workflow.is_main_process)
         self.config = load_config(request.config_file)
         check_names(self.config, request.options, request.cluster)
+        if request.measures and request.reports:  # A wrong price list must not wait for the measuring.
+            Pricer(self.config, price_files(self.config), machine_prices.MachinePrices(), date.today())
         self.rules = Rules(request, self.config, {site.name: site for site in self._sites()})
         self.plan = Plan()
         self.queued: dict[str, Task] = {}
@@ -104,9 +108,7 @@ class Run:
     def _prices(self) -> dict[str, float]:
         stored, prices = machine_prices.load(self.rules.results), {}
         for name, site in self.rules.sites.items():
-            last = stored.latest(name)
-            known = last.price_per_gpu_hour if last and last.currency == self.config.prices.currency else None
-            if price := self.request.options.price or known or site.entry.price_per_gpu_hour:
+            if price := stored.per_gpu_hour(self.config, name, site.variant, self.request.options.price):
                 prices[name] = price
         return prices
 
@@ -115,9 +117,10 @@ class Run:
         if self.request.options.price is None or self.request.nested:
             return None
         (site,) = self.rules.sites.values()
-        gpu = site.fingerprint.gpus[0].variant if site.fingerprint and site.fingerprint.gpus else None
         stored = machine_prices.load(self.rules.results)
-        price = stored.following(site.name, self.request.options.price, self.config.prices.currency, gpu)
+        price = stored.following(
+            site.name, self.request.options.price, self.config.prices.currency, site.variant
+        )
         return None if price in stored.prices else price
 
     @property

@@ -31,6 +31,10 @@ class Site:
     """Only `local` has one beforehand."""
 
     @property
+    def variant(self) -> str | None:
+        return self.fingerprint.gpus[0].variant if self.fingerprint and self.fingerprint.gpus else None
+
+    @property
     def aliases(self) -> set[str]:
         return {self.name, EVERY} | ({LOCAL} if self.fingerprint else set())
 
