@@ -40,6 +40,9 @@ def test_nanochat_shares_its_step_and_its_optimiser(study_of):
 def test_a_gap_to_another_variant_says_so(study_of):
     (gap,) = study_of(nanochat(variant="h200-sxm")).gaps
     assert not gap.same_variant and any("h200-sxm here" in sentence for sentence in gap.explanation)
+    work_ms, exchange_ms = 4720 / 8 + 80 / 8 * 5.73 / 5.2, 1000 * 2 * 7 / 8 * 5.73 / 480
+    wanted = work_ms * 989 / 989.4 + exchange_ms, work_ms * 4800 / 3350 + exchange_ms
+    assert gap.other_card_ms == pytest.approx(wanted, abs=0.1)
 
 
 def test_convnext_keeps_its_batch_on_each_gpu(study_of):

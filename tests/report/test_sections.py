@@ -10,7 +10,16 @@ from factories import make_set
 from report_scenarios import awkward, check, configured, fingerprint_of, laptop, on_files, runs, said, view_of
 from whichgpu import store
 from whichgpu.analysis.report import plots, words
-from whichgpu.analysis.report.sections import answer, appendix, costs, machines, scaling, slow, workloads
+from whichgpu.analysis.report.sections import (
+    answer,
+    appendix,
+    costs,
+    health,
+    machines,
+    scaling,
+    slow,
+    workloads,
+)
 from whichgpu.analysis.report.site import compose
 from whichgpu.health.model import Finding
 
@@ -132,14 +141,14 @@ def test_a_verdict_stands_only_beside_the_cards_it_examined(same_cards, tmp_path
     view = view_of(tmp_path, [bad, *runs("a", "h100-sxm", CASE)], configured(report={"comparison": False}))
     assert ("health: return" in said(costs.costs(view))) is same_cards
     assert ("says “return”" in said(answer.answer(view))) is same_cards
-    assert f">{int(same_cards)} of 1<" in said(machines.health(view))
-    assert "Braked." in said(machines.health(view))
+    assert f">{int(same_cards)} of 1<" in said(health.health(view))
+    assert "Braked." in said(health.health(view))
 
 
 def test_topology_and_specification_are_drawn_from_the_check(tmp_path):
     view = view_of(tmp_path, [check("a", "h100-nvl", 8)])
     assert "4 of 28 pairs on NVLink" in machines.fingerprints(view).figures[0].alt
-    (row,) = table_of(machines.specification(view), "specified-bf16_tflops")
+    (row,) = table_of(health.specification(view), "specified-bf16_tflops")
     assert (row["specified"], row["mean"], row["lowest"], row["cards"]) == ("835.5", "296.5", "293", "8")
 
 
@@ -159,6 +168,20 @@ def test_scaling_keeps_measured_and_projected_apart(tmp_path):
     assert "With 2 GPUs, nanochat-fp8 reaches 1.91× the rate of one on a." in said(part)
     assert "702 ms" in said(part)
     assert b"rank 1" in scaling.split(view).figures[0].svg
+
+
+def test_the_split_of_a_captured_step_says_what_the_timed_steps_took(tmp_path):
+    records = runs("a", "h100-sxm", "convnext-tuned", settings={"cuda_graph": True}) + runs(
+        "a", "h100-sxm", CASE
+    )
+    part = scaling.split(view_of(tmp_path, records))
+    assert said(part).count("ran in a CUDA graph") == 1
+    assert all(b"timed step" in panel.svg for panel in part.figures)
+
+
+def test_a_machine_whose_jobs_had_different_cpus_shows_their_range(tmp_path):
+    view = view_of(tmp_path, runs("a", "h100-sxm", CASE) + runs("a", "h100-sxm", CASE, gpus=2))
+    assert "16 to 32" in said(machines.fingerprints(view))
 
 
 def test_history_shows_the_superseded_set(tmp_path):

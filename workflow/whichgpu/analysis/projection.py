@@ -7,8 +7,7 @@ from pydantic import ValidationError
 
 from whichgpu.analysis.figures import make_key
 from whichgpu.analysis.gpu_names import form_in
-from whichgpu.analysis.published import Published
-from whichgpu.analysis.rows import Figure, Gap, Projection
+from whichgpu.analysis.rows import Figure, Projection
 from whichgpu.health.healthy import FABRICS
 from whichgpu.machine.catalogue import GpuSpec
 from whichgpu.records import Record
@@ -144,67 +143,3 @@ def _figure(one: Figure, working: Projection) -> Figure:
         source=one.label,
         notes=f"Projected over {working.topology} at {working.bus_gb_s:g} GB/s, not measured.",
     )
-
-
-def gaps(
-    projections: Sequence[Projection], published: Sequence[Published], records: Mapping[str, Sequence[Record]]
-) -> list[Gap]:
-    """Each projection beside the fastest published run of its variant; if no variant has one, of any."""
-    runs = [(run.identity, run) for run in sorted(published, key=lambda run: -run.rate) if run.step_ms]
-    found = []
-    for each in projections:
-        good = [record for record in records[each.measured_key] if record.status == "ok"]
-        same_work = [run for identity, run in runs if (identity, run.gpus) == (good[0].identity, each.gpus)]
-        if same_work:
-            found.append(_gap(each, next((r for r in same_work if r.gpu == each.gpu), same_work[0]), good))
-    return [gap for gap in found if gap.same_variant] or found
-
-
-def _gap(ours: Projection, run: Published, records: Sequence[Record]) -> Gap:
-    theirs_ms = run.step_ms or 0
-    difference_ms = theirs_ms - ours.step_ms
-    sentences = [
-        f"One {ours.gpu} took {ours.measured_step_ms:,.0f} ms a step. On {ours.gpus} that projects to "
-        f"{ours.step_ms:,.0f} ms: {ours.compute_ms:,.0f} ms forward and backward, "
-        f"{ours.optimiser_ms:,.0f} ms in "
-        f"the optimiser, and {ours.communication_ms:,.0f} ms to exchange {ours.exchanged_gb:.2f} GB "
-        "each way at "
-        f"{ours.bus_gb_s:g} GB/s.",
-        f"The published step, {theirs_ms:,.0f} ms, is {abs(difference_ms):,.0f} ms "
-        f"({abs(difference_ms) / ours.step_ms:.0%}) {'longer' if difference_ms > 0 else 'shorter'}. "
-        "The projection was not fitted to it.",
-        _exchange_sentence(ours, difference_ms),
-        f"The programs differ. The published figure is from {run.method}. Ours is our own implementation "
-        f"with its own kernels ({_how(records)}), timed without a profiler.",
-    ]
-    if run.gpu != ours.gpu:
-        sentences.append(f"The cards differ too: {run.gpu} there, {ours.gpu} here.")
-    sentences.append(
-        f"The projection also takes every card to match ours, where a real step waits for the slowest of "
-        f"{ours.gpus}, and leaves out stalls on the host. Only a run on {ours.gpus} GPUs can tell "
-        "these causes apart."
-    )
-    return Gap(
-        projection=ours,
-        published_label=run.machine,
-        published_step_ms=theirs_ms,
-        same_variant=run.gpu == ours.gpu,
-        explanation=sentences,
-    )
-
-
-def _exchange_sentence(ours: Projection, difference_ms: float) -> str:
-    if difference_ms > 0:
-        needed_gb_s = ours.bus_gb_s * ours.communication_ms / (ours.communication_ms + difference_ms)
-        return (
-            f"For the exchange alone to explain that, the bus would have to run at {needed_gb_s:,.0f} GB/s."
-        )
-    verb = "could" if -difference_ms <= ours.communication_ms else "could not"
-    return f"Hiding the whole exchange behind computation {verb} make up the difference."
-
-
-def _how(records: Sequence[Record]) -> str:
-    first = records[0]
-    settings = {name.replace("_", " "): first.settings.get(name) for name in ("attention", "device_batch")}
-    facts = settings | {"PyTorch": first.fingerprint.software.get("torch")}
-    return "; ".join(f"{name} {value}" for name, value in facts.items() if value) or "not recorded"

@@ -11,6 +11,7 @@ import pandas as pd
 from whichgpu import machine_prices, store
 from whichgpu.analysis import cost, figures, fit, projection, readings
 from whichgpu.analysis.answers import BASES, find_answers, frontier
+from whichgpu.analysis.gaps import gaps
 from whichgpu.analysis.offers import Pricer, price_files
 from whichgpu.analysis.prices import Offer
 from whichgpu.analysis.published import Published, load_published
@@ -122,7 +123,9 @@ def load_study(
         offers=_offers(pricer),
         fits=frame(Fit, fit.standard_fits(load_catalogue(config.catalogue))),
         answers=answers,
-        gaps=projection.gaps(projections, [source for source, _ in published], records),
+        gaps=gaps(
+            projections, [source for source, _ in published], records, load_catalogue(config.catalogue)
+        ),
         records=records,
         health=health,
         has_own=has_own,

@@ -39,7 +39,7 @@ def rate_bars(view: View, rows: Sequence[Row], largest: float) -> Panel:
         view.data(rows, "rate", "rate_low", "rate_high", "unit", "repeats", "cards"),
         f"Bar chart of {first.case} in {unit} a GPU. {'; '.join(told)}.",
         "Longer is faster. Whiskers are 95% intervals."
-        + " Hatched bars are published figures." * ("published" in marks)
+        + " Hatched bars are published figures, from other programs than ours." * ("published" in marks)
         + " Note the smaller scale." * magnified,
     )
 

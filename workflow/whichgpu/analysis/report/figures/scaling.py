@@ -65,7 +65,7 @@ def cost(view: View, lines: Sequence[Series]) -> Panel | None:
         _name("cost-by-count", lines[0][0]),
         view.data(_points(lines), "cost", "cost_low", "cost_high", "currency", "price_per_hour", "paid_gpus"),
         f"Line chart of the cost of {lines[0][0].case} against the GPU count. {ends}.",
-        "A peak can come from paying for an offer with more GPUs than the job uses. "
+        "At list prices each count takes its own offer, which may be another provider's or have spare GPUs. "
         "Whiskers are 95% intervals." + _dashes(lines),
     )
 
@@ -129,7 +129,8 @@ def step_split(view: View, parts: Sequence[Row]) -> Panel:
         name = plots.row_name(row.machine, row.gpus, view.mark(row)).split("\n")
         names.append("\n".join([name[0] + f", rank {rank}" * (every_rank and row.gpus > 1), *name[1:]]))
     axes = plots.rows_panel(f"{parts[0].case}: where a step's time goes", names, {})
-    _stack(axes, [steps[place] for place in places])
+    _stack(axes, [steps[place] for place in places], [view.by_key[key].step_ms for key, _ in places])
+    captured = any(each.settings.get("cuda_graph") for key, _ in places for each in view.study.records[key])
     told = "; ".join(f"{name}: {_mostly(steps[place])}" for name, place in zip(names, places, strict=True))
     chosen = " Each bar is the rank that waited least for the others; the CSV has every run and rank."
     return plots.finish(
@@ -137,7 +138,9 @@ def step_split(view: View, parts: Sequence[Row]) -> Panel:
         _name("split", parts[0]),
         pd.DataFrame(map(vars, parts)).drop(columns="key"),
         f"Stacked bars of the phases of a step of {parts[0].case}. {told}.",
-        "Means of a few profiled, uncaptured steps, so without intervals." + ("" if every_rank else chosen),
+        "Means of a few profiled steps, so without intervals."
+        + " The timed steps ran in a CUDA graph, and did not have the idle time past the mark." * captured
+        + ("" if every_rank else chosen),
     )
 
 
@@ -153,18 +156,21 @@ def _bars(view: View, steps: dict[tuple[str, int], dict[str, float]]) -> list[tu
     return places
 
 
-def _stack(axes: Axes, steps: Sequence[dict[str, float]]) -> None:
-    lefts, entries = [0.0] * len(steps), {}
+def _stack(axes: Axes, steps: Sequence[dict[str, float]], timed_ms: Sequence[float]) -> None:
+    lefts = [0.0] * len(steps)
+    entries: dict[str, Artist] = {}
     for phase, (title, colour, hatch) in PHASES.items():
         if any(widths := [step[phase] for step in steps]):
             look: dict[str, Any] = {"facecolor": colour, "hatch": hatch, "edgecolor": "white", "linewidth": 0}
             axes.barh(range(len(steps)), widths, 0.68, lefts, **look)
             entries[title] = Patch(**look)
             lefts = [left + width for left, width in zip(lefts, widths, strict=True)]
+    (entries["timed step"],) = axes.plot(
+        timed_ms, range(len(steps)), "D", color=plots.INK, markeredgecolor="white", markersize=7, scaley=False
+    )
     axes.set_xlabel("ms a step")
     plots.plain_ticks(axes.xaxis)
-    if entries:
-        plots.legend(axes, entries)
+    plots.legend(axes, entries)
 
 
 def _mostly(step: dict[str, float]) -> str:

@@ -58,7 +58,12 @@ def _whose_figures(part: Part, view: View, bases: set[str]) -> None:
             ": they show that the pipeline works, and say nothing about GPUs.",
         )
     if "shipped" in bases:
-        part.note("These answers rest on the GPU measurements that ship with whichgpu.")
+        shipped = (row for row in view.rows if (row.basis, row.origin) == ("shipped", "measured"))
+        models = words.listing(sorted({view.gpu_name(row.gpu) for row in shipped}))
+        part.note(
+            "These answers rest on the GPU measurements that ship with whichgpu, "
+            f"which cover the {models} and no other card."
+        )
     if "published" in bases:
         part.note("An answer marked ", tag("published"), " rests on other people's figures, not on ours.")
 

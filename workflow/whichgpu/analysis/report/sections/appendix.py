@@ -150,14 +150,11 @@ def published(view: View) -> Part:
     )
     for (source, method), each in sources.items():
         notes = grouped((one for one in each if one.note), lambda one: one.note)
-        part.note(
-            f"{source}: {method}. ",
-            *(
-                f"{words.listing([one.machine for one in same])}: {note} "
-                if len(same) < len(each)
-                else f"{note} "
-                for note, same in notes.items()
-            ),
+        part.note(f"{source}: {method}. ", *(f"{note}" for note, same in notes.items() if same == each))
+        part.bullets(
+            f"{words.listing([one.machine for one in same])}: {note}"
+            for note, same in notes.items()
+            if same != each
         )
     return part
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from whichgpu.analysis.report import words
 from whichgpu.analysis.report.figures import scaling as draw
-from whichgpu.analysis.report.markup import tag
+from whichgpu.analysis.report.markup import Inline, tag
 from whichgpu.analysis.report.page import Panel, Part
 from whichgpu.analysis.report.sections.workloads import smoke_table
 from whichgpu.analysis.report.view import Row, View, grouped, natural, rows_of
@@ -86,14 +86,17 @@ def _gaps(part: Part, view: View) -> None:
     for gap in ([each for each in gaps if each.same_variant] or gaps)[:1]:
         projection = gap.projection
         part.heading("The projection beside a published run")
-        part.table(
-            [projection.case, "A step"],
-            [
-                [view.tagged(view.by_key[projection.key]), words.quantity(projection.step_ms, "ms")],
-                [[gap.published_label, " ", tag("published")], words.quantity(gap.published_step_ms, "ms")],
-            ],
-            "lr",
+        rows: list[list[Inline]] = [
+            [view.tagged(view.by_key[projection.key]), words.quantity(projection.step_ms, "ms")]
+        ]
+        if gap.other_card_ms:
+            low, high = gap.other_card_ms
+            name = f"{projection.gpus} × {view.gpu_name(gap.published_gpu)}, by its specification "
+            rows.append([[name, tag("projected")], f"{words.number(low)} to {words.quantity(high, 'ms')}"])
+        rows.append(
+            [[gap.published_label, " ", tag("published")], words.quantity(gap.published_step_ms, "ms")]
         )
+        part.table([projection.case, "A step"], rows, "lr")
         part.bullets(gap.explanation)
 
 
