@@ -26,8 +26,9 @@ def hold_gpus(gpus: Sequence[Gpu]) -> Iterator[None]:
 
 
 def hold_cpus(results: Path) -> AbstractContextManager[None]:
-    """One benchmark on CPUs at a time for each results folder."""
-    folder = hashlib.sha256(os.fsencode(results.resolve())).hexdigest()[:12]
+    """One benchmark on CPUs at a time for each results folder. A Slurm job has CPUs of its own."""
+    owner = f"{results.resolve()} {os.environ.get('SLURM_JOB_ID')}"
+    folder = hashlib.sha256(os.fsencode(owner)).hexdigest()[:12]
     return _held(f"cpu-{folder}", fcntl.LOCK_EX, "another benchmark on the CPUs")
 
 
