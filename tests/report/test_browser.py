@@ -112,14 +112,12 @@ def test_hostile_text_stays_text_and_fits_a_phone(hostile_site, visit):
         assert page.locator(link).count() if link.startswith("#") else (hostile_site / link).is_file()
 
 
-def test_a_price_flips_the_shipped_ranking(quarto, tmp_path, visit):
-    if len(store.shipped_ids()) == 0:
-        pytest.skip("no records ship yet")
+def test_a_price_changes_the_shipped_report(quarto, tmp_path, visit):
     shipped = store.load(ROOT / "results")
     stored(tmp_path, [each for each in [*shipped.records, *shipped.health] if each.id in store.shipped_ids()])
     page = visit(build_report(load_study(configured(), tmp_path), tmp_path))
-    before = ranking(page)
-    if len(before) < 2:
-        pytest.skip("only one machine's records ship")
-    page.locator("#price-form label", has_text=before[0][0]).locator("input").first.fill("99")
-    assert ranking(page)[0][0] == before[1][0]
+    (cheapest, cost, _), *others = ranking(page)
+    page.locator("#price-form label", has_text=cheapest).locator("input").first.fill("99")
+    *ahead, (last, new_cost, _) = ranking(page)
+    assert (last, [row[0] for row in ahead]) == (cheapest, [row[0] for row in others])
+    assert float(new_cost.lstrip("$")) > 10 * float(cost.lstrip("$"))
