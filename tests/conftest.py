@@ -1,4 +1,6 @@
+import os
 import shutil
+import signal
 import subprocess
 from functools import cache
 
@@ -10,6 +12,15 @@ def has_gpu():
     if not shutil.which("nvidia-smi"):
         return False
     return "GPU 0" in subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
+
+
+def pytest_configure():
+    """The processes that tests start must not inherit these from whoever started the tests."""
+    for name in ("WHICHGPU_HOME", "SNAKEMAKE_CONDA_PREFIX"):
+        os.environ.pop(name, None)
+    for number, usual in ((signal.SIGHUP, signal.SIG_DFL), (signal.SIGINT, signal.default_int_handler)):
+        if signal.getsignal(number) == signal.SIG_IGN:  # as under nohup, or in the background
+            signal.signal(number, usual)
 
 
 def pytest_runtest_setup(item):
