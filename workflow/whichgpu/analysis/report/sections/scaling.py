@@ -96,7 +96,7 @@ def _gaps(part: Part, view: View) -> None:
         rows.append(
             [[gap.published_label, " ", tag("published")], words.quantity(gap.published_step_ms, "ms")]
         )
-        part.table([projection.case, "A step"], rows, "lr")
+        part.table([projection.case, "A step"], rows, "wr")
         part.bullets(gap.explanation)
 
 
