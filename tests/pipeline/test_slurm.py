@@ -129,12 +129,13 @@ def test_a_cluster_is_measured_and_then_only_what_is_asked_for(cluster, tmp_path
 
 
 def test_a_job_that_slurm_ends_or_refuses_costs_only_its_cell(cluster, tmp_path):
+    # Every job has a GPU at once: one that waited would hold up those behind it in the queue.
     stalling = {"cancelled": "h100", "slow": "h100", "preempted": "l40s", "unlucky": "a100-sxm4"}
     machines = {name: machine(kind, setup=f"export STALL={name}") for name, kind in stalling.items()}
     machines |= {
         "refused": machine("b200"),
-        "greedy": machine("l40s", memory_gb_per_gpu=0.03, setup="sleep 600"),
-        "fine": machine("l40s"),
+        "greedy": machine("v100", memory_gb_per_gpu=0.03, setup="sleep 600"),
+        "fine": machine("v100"),
     }
     project = cluster.project(tmp_path, machines)
     run = project.start("snakemake", *PROFILE)
@@ -191,7 +192,7 @@ def test_discover_drafts_a_config_that_loads(cluster, tmp_path):
     project = cluster.project(tmp_path, {})
     draft = project.finish(project.start("whichgpu", "discover")).stdout
     found = parse_config(yaml.safe_load(draft), "draft").machines
-    assert {each.gpu_type for each in found.values()} == {"h100", "l40s", "a100-sxm4"}
+    assert {each.gpu_type for each in found.values()} == {"h100", "l40s", "a100-sxm4", "v100"}
     h100 = found["h100-gpu"]
     assert (h100.partition, h100.gpus, h100.cpus_per_gpu, h100.memory_gb_per_gpu) == ("gpu", [1, 2], 4, 3)
     assert (h100.billing.cpu, h100.billing.memory_gb) == (1, 0.25)
