@@ -3,7 +3,8 @@
 
 machines:
   local: {}
-  # Slurm machines, for `snakemake --profile cluster`. `whichgpu discover` drafts them.
+  # Slurm machines, for `snakemake --profile cluster` or, outside a clone, `whichgpu run --profile cluster`.
+  # `whichgpu discover` drafts them.
   # a100:
   #   gpu: a100-sxm-80gb
   #   partition: gpu

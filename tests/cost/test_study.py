@@ -56,6 +56,13 @@ def test_time_cost_and_energy_with_intervals(study_of):
     assert row["clocks_settled"] is False
 
 
+def test_a_case_that_the_config_lacks_says_why_it_has_no_cost(study_of):
+    records = [record.model_copy(update={"case": "imported"}) for record in make_set(STEADY)]
+    (row,) = study_of(records).measured
+    assert (row["rate"], row["hours"]) == (pytest.approx(1e5), None)
+    assert "The config lacks this case" in row["notes"]
+
+
 def test_rate_is_total_work_over_total_time(study_of):
     samples = [Sample(seconds=1, steps=1, units=100), Sample(seconds=9, steps=1, units=100, throttled=True)]
     (row,) = study_of(make_set([1], samples=samples)).measured

@@ -80,6 +80,7 @@ CASES = [
     (8, {"e.peers.*.copy_gb_s": 25}, "return", "slow_peer_copy"),
     (8, {BUS: 366}, "keep", "slow_all_reduce"),
     (8, {BUS: 40}, "return", "slow_all_reduce"),
+    (8, {"e.pasted": ["nccl-tests"]}, "unknown", "healthy_all_reduce"),
     (8, {BUS: 40} | STRAY, "fix", "nccl_settings"),
     (8, {BUS: 40, "e.collectives.0.nodes": 2}, "keep", "all_reduce_unjudged"),
     (8, {"f.environment": {"NCCL_P2P_DISABLE": "0", "NCCL_DEBUG": "INFO"}}, "keep", None),

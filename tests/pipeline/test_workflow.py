@@ -121,6 +121,11 @@ def test_the_graph_shows_the_true_chain(tmp_path):
     assert not (tmp_path / "results").exists()
 
 
+def test_a_missing_config_file_is_named(tmp_path):
+    done = Project(tmp_path).run("--configfile", "nope.yaml", "--config", "measure=False", status=2)
+    assert "whichgpu: Could not read nope.yaml" in done.stdout
+
+
 @pytest.mark.parametrize(
     ("change", "arguments", "message"),
     [

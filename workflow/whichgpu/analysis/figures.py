@@ -59,6 +59,8 @@ def measured_figure(
         repeats=len(selection.timed),
         notes=" ".join(_set_notes(selection, config)),
     )
+    if basis == "own" and cell.case not in config.cases:
+        add_notes(figure, "The config lacks this case, so it has no time or cost: add the case and its job.")
     if selection.timed:
         _add_timing(figure, selection.timed, catalogue.get(gpu or ""))
     return figure

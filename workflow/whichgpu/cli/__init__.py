@@ -1,5 +1,6 @@
 """The command line. A command's module imports what it needs only when it runs, so `--help` is quick."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -58,7 +59,13 @@ def _options(
 
 def main() -> None:
     try:
-        app(prog_name="whichgpu")
+        try:
+            app(prog_name="whichgpu")
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except UserError as error:
         print(f"whichgpu: {error}", file=sys.stderr)
         sys.exit(2)

@@ -48,7 +48,7 @@ def _cells(row: Row) -> list[str]:
     return [
         *start,
         words.rate(row["rate"], row["unit"]),
-        words.margin(1 / row["rate"], row["unit_s_low"], row["unit_s_high"]),
+        words.margin(row["rate"], row["rate_low"], row["rate_high"]),
         words.duration(row["hours"]),
         words.quantity(row["startup_s"], "s", 2),
         words.money(row["cost"], row["currency"]),

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from whichgpu.errors import UserError, suggest
+from whichgpu.errors import UserError
 from whichgpu.machine.catalogue import GpuSpec
 
 
@@ -28,8 +28,9 @@ def parse_expectation(text: str, catalogue: dict[str, GpuSpec]) -> Expectation:
             return Expectation(spec, count)
     if family := [gpu for gpu in catalogue if gpu.startswith(f"{name}-")]:
         raise UserError(f"--expect {text}: say which variant: {', '.join(family)}.")
+    # A name that is close may well be another card, so none is suggested.
     raise UserError(
-        f"--expect {text}: the catalogue has no '{match[2]}'. {suggest(name, catalogue)} "
+        f"--expect {text}: the catalogue has no '{match[2]}', only {', '.join(catalogue)}. "
         "The form is 8xh100-sxm, and the config can add GPUs under 'catalogue:'."
     )
 

@@ -1,5 +1,6 @@
 """Starts Snakemake with the usual flags."""
 
+import argparse
 import os
 import sys
 from collections.abc import Sequence
@@ -39,6 +40,12 @@ def snakemake_arguments(extra: Sequence[str], results: Path | None, conda: bool)
     return [*ours, "--rerun-incomplete", "--keep-going", *theirs]
 
 
+def config_named_in(arguments: Sequence[str]) -> Path | None:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--configfile", "--configfiles", nargs="?", type=Path)
+    return parser.parse_known_args(arguments)[0].configfile
+
+
 def launch(extra: Sequence[str], results: Path | None, conda: bool) -> NoReturn:
     too_old = sys.version_info < _OLDEST_PYTHON_FOR_SNAKEMAKE
     if too_old and not conda:
@@ -48,8 +55,7 @@ def launch(extra: Sequence[str], results: Path | None, conda: bool) -> NoReturn:
     if not (IN_CHECKOUT and Path.cwd() == ROOT) and furnish():
         say([f"Wrote {CONFIG_PATH}, which you can edit. config/README.md explains it."])
     # A wrong config should stop the run before anything is installed.
-    if not any(word.startswith("--configfile") for word in extra):
-        load_config()
+    load_config(config_named_in(extra))
     arguments = ["-m", "snakemake", *snakemake_arguments(extra, results, conda)]
     if conda:
         bootstrap.put_conda_on_path()

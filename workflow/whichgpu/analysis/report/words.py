@@ -105,11 +105,19 @@ def between(low: float | None, high: float | None, write: Callable[[float], str]
 
 
 def margin(value: float | None, low: float | None, high: float | None) -> str:
-    """The 95% interval as its wider side, which stays readable when it is narrower than the rounding."""
-    if not value or low is None or high is None or not known(low) or not known(high):
+    """The 95% interval in percent, which stays readable when it is narrower than the rounding.
+
+    A rate's is the inverse of a time's, so a wide one is lopsided and may have no upper end.
+    """
+    if not value or low is None or not known(low):
         return MISSING
-    fraction = max(high - value, value - low) / value
-    return f"±{percent(max(fraction, 0.001))}"
+    below = (value - low) / value
+    if high is None or not known(high):
+        return f"−{percent(below)}/+∞"
+    above = (high - value) / value
+    if abs(above - below) > 0.02:
+        return f"−{percent(below)}/+{percent(above)}"
+    return f"±{percent(max(above, below, 0.001))}"
 
 
 def times(ratio: float) -> str:

@@ -155,12 +155,13 @@ def all_reduce(subject: Subject) -> Iterator[Finding]:
         advice=subject.give_back,
     )
     if bus >= floor:
-        if not whole or bus >= BUS_REMARK * fabric.bus_gb_s:
+        finding.severity, finding.advice = "note", None
+        if whole and bus < BUS_REMARK * fabric.bus_gb_s:
+            finding.advice = "NVLink SHARP is probably off, which costs most jobs little."
+        elif whole and subject.evidence.pasted:  # With no "keep" to earn, nothing else would say so.
+            finding.id, finding.message = "healthy_all_reduce", f"{message} That is healthy."
+        else:
             return
-        finding.severity, finding.advice = (
-            "note",
-            "NVLink SHARP is probably off, which costs most jobs little.",
-        )
     elif stray := stray_nccl_settings(subject):
         finding.severity, finding.advice = "fix", f"Unset {', '.join(stray)} and check again."
     elif subject.disturbed:

@@ -199,8 +199,9 @@ def _details(part: Part, view: View, rows: Sequence[Row]) -> None:
         )
         part.note(
             "Intervals are at 95%. Timed is the work measured, and in how many processes. "
-            "Cards is how many stand behind the figure, with “keep” if those passed a health check. "
-            "MFU is the model's arithmetic as a share of the GPU's dense bf16 peak."
+            "Cards is how many stand behind the figure, with “keep” if those passed a health check.",
+            " MFU is the model's arithmetic as a share of the GPU's dense bf16 peak."
+            * any(row.mfu for row in rows),
         )
         noted = grouped((row for row in rows if row.notes), lambda row: row.notes)
         part.bullets(([f"{_runs(view, each)}: ", notes] for notes, each in noted.items()), 8)
