@@ -4,7 +4,7 @@ import io
 import tarfile
 import time
 import zipfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -49,6 +49,11 @@ def _serialise(item: Item) -> bytes:
     return machine_prices.serialise(item) if isinstance(item, MachinePrice) else store.serialise(item)
 
 
+def as_files(items: Iterable[Item]) -> dict[str, bytes]:
+    """By their paths within a results folder."""
+    return {_path(Path(), item).as_posix(): _serialise(item) for item in items}
+
+
 def export(results: Path, target: Path, config: Config, machines: Collection[str] = ()) -> Moved:
     """Write the user's own records to a .tar.gz, or to a .zip if the name says so."""
     contents, given, shipped = store.load(results), machine_prices.load(results), store.shipped_ids()
@@ -68,8 +73,8 @@ def export(results: Path, target: Path, config: Config, machines: Collection[str
     records = [record for record in records if not machines or record.machine in machines]
     items: list[Item] = [*records, *_prices(records, given, config)]
     _refuse_to_lose(target, {record.id for record in records})
-    files = {_path(Path(), item).as_posix(): _serialise(item) for item in items}
-    store.write_whole(target, _zip(files) if target.suffix.lower() == ".zip" else _tar(files))
+    files = as_files(items)
+    store.write_whole(target, zipped(files) if target.suffix.lower() == ".zip" else _tar(files))
     for item in items:
         moved.count(item)
     return moved
@@ -85,7 +90,11 @@ def _prices(
     for name, record in {r.machine: r for r in sorted(measured, key=lambda r: r.created)}.items():
         gpu = readings.hardware(record)
         entry = config_entry(config, record, gpu)
-        if entry and entry.price_per_gpu_hour and (name in config.machines or not given.latest(name, gpu)):
+        if (
+            entry
+            and entry.price_per_gpu_hour
+            and (config.named_price(name, gpu) or not given.latest(name, gpu))
+        ):
             price = given.following(name, entry.price_per_gpu_hour, config.prices.currency, gpu)
             if price not in given.prices:
                 yield price
@@ -117,7 +126,8 @@ def _tar(files: dict[str, bytes]) -> bytes:
     return buffer.getvalue()
 
 
-def _zip(files: dict[str, bytes]) -> bytes:
+def zipped(files: dict[str, bytes]) -> bytes:
+    """ZipInfo has a fixed date, so the same files give the same bytes."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, data in files.items():

@@ -65,6 +65,13 @@ class Machine(Model):
     cuda: Literal[12, 13] | None = None
     """12 for drivers before 580 and for V100s. A cluster takes 13 by default; `local` asks its driver."""
 
+    def admits(self, gpu: str | None) -> bool:
+        """Whether this entry's prices hold for that variant."""
+        return not (self.gpu and gpu) or self.gpu == gpu
+
+    def price_for(self, gpu: str | None) -> float | None:
+        return self.price_per_gpu_hour if self.admits(gpu) else None
+
 
 class Case(Model):
     """A workload with its parameters."""
@@ -175,6 +182,10 @@ class Config(Model):
     def machine(self, name: str) -> Machine:
         """The entry for a machine. A name that has none is a name for `local`."""
         return self.machines.get(name) or self.machines.get(LOCAL) or Machine()
+
+    def named_price(self, name: str, gpu: str | None) -> float | None:
+        """A GPU-hour's price under the machine's very name, which wins over a `--price`."""
+        return self.machines[name].price_for(gpu) if name in self.machines else None
 
     def resolve(self, name: str, scale: Scale) -> ResolvedCase:
         if name not in self.cases:

@@ -48,12 +48,10 @@ class MachinePrices:
         self, config: Config, machine: str, gpu: str | None, given: float | None = None
     ) -> float | None:
         """What this very machine costs in the config's currency, by the order that the report follows."""
-        entry = config.machine(machine)
-        configured = entry.price_per_gpu_hour if not gpu or entry.gpu in (None, gpu) else None
-        if configured and machine in config.machines:
-            return configured
-        if given or not (stored := self.latest(machine, gpu)):
-            return given or configured
+        if price := config.named_price(machine, gpu) or given:
+            return price
+        if not (stored := self.latest(machine, gpu)):
+            return config.machine(machine).price_for(gpu)
         rate = config.prices.rate(stored.currency)
         return rate and rate * stored.price_per_gpu_hour
 

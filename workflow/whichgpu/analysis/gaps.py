@@ -77,7 +77,6 @@ def _gap(
         projection=ours,
         published_label=run.machine,
         published_step_ms=theirs_ms,
-        same_variant=run.gpu == ours.gpu,
         published_gpu=run.gpu,
         other_card_ms=other_ms,
         explanation=sentences,

@@ -32,7 +32,7 @@ def config_entry(config: Config, record: Record, gpu: str | None) -> Machine | N
     entry = config.machines.get(record.machine) or config.machines.get(LOCAL)
     if entry is None or not (entry.price_per_gpu_hour or entry.billing):
         return None
-    if entry.gpu and gpu and entry.gpu != gpu:
+    if not entry.admits(gpu):
         return None
     measured_here = record.fingerprint.host.name_hash == short_hash(socket.gethostname())
     return entry if record.machine in config.machines or measured_here else None
@@ -65,7 +65,7 @@ class Pricer:
     ) -> None:
         self.config, self.given, self.today = config, given, today
         self.currency = config.prices.currency
-        catalogue = load_catalogue(config.catalogue)
+        self.catalogue = catalogue = load_catalogue(config.catalogue)
         self._names = GpuNames(catalogue)
         lists = [read_prices(path, catalogue, self.currency) for path in files]
         self.offers = [offer for each in lists for offer in each.offers]
@@ -125,7 +125,7 @@ class Pricer:
         """An entry under the machine's very name wins over a `--price`, and that over the entry `local`."""
         entry = config_entry(self.config, record, gpu)
         given = self.given.latest(record.machine, hardware(record))
-        if given and not (entry and entry.price_per_gpu_hour and record.machine in self.config.machines):
+        if given and not self.config.named_price(record.machine, gpu):
             rate = self.rate(given.currency, f"The price given for {record.machine}")
             return Price(
                 price_per_hour=given.price_per_gpu_hour * rate * record.gpus,

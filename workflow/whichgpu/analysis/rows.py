@@ -168,12 +168,15 @@ class Gap:
     projection: Projection
     published_label: str
     published_step_ms: float
-    same_variant: bool
     published_gpu: str
     other_card_ms: tuple[float, float] | None
     """The range of the projection, carried over to the published run's variant by their specifications."""
     explanation: list[str]
     """Sentences computed from the data."""
+
+    @property
+    def same_variant(self) -> bool:
+        return self.published_gpu == self.projection.gpu
 
 
 @dataclass(kw_only=True)

@@ -19,7 +19,6 @@ from whichgpu.analysis.rows import Answer, Basis, Figure, Fit, Gap, PastSet, Pri
 from whichgpu.analysis.selection import Selection, select
 from whichgpu.analysis.tables import frame, rows_of
 from whichgpu.config import Config
-from whichgpu.machine.catalogue import load_catalogue
 from whichgpu.records import HealthRecord, Record
 
 
@@ -88,7 +87,7 @@ def load_study(
     """`prices` replaces the config's price lists."""
     given = machine_prices.load(results)
     pricer = Pricer(config, prices or price_files(config), given, today or datetime.date.today())
-    contents = _load(results, config)
+    contents = usable_records(results, config)
     health = sorted(contents.health, key=lambda check: check.created)
     measured = list(_measured(contents.records, figures.Verdicts(health), pricer))
     has_own = any(
@@ -121,11 +120,9 @@ def load_study(
         ),
         projections=frame(Projection, projections),
         offers=_offers(pricer),
-        fits=frame(Fit, fit.standard_fits(load_catalogue(config.catalogue))),
+        fits=frame(Fit, fit.standard_fits(pricer.catalogue)),
         answers=answers,
-        gaps=gaps(
-            projections, [source for source, _ in published], records, load_catalogue(config.catalogue)
-        ),
+        gaps=gaps(projections, [source for source, _ in published], records, pricer.catalogue),
         records=records,
         health=health,
         has_own=has_own,
@@ -134,7 +131,8 @@ def load_study(
     )
 
 
-def _load(results: Path, config: Config) -> store.Contents:
+def usable_records(results: Path, config: Config) -> store.Contents:
+    """Without the damaged ones, and without the shipped ones where the comparison is off."""
     contents = store.load(results)
     hidden = frozenset() if config.report.comparison else store.shipped_ids()
     usable = []
@@ -151,13 +149,12 @@ def _load(results: Path, config: Config) -> store.Contents:
 def _measured(records: Sequence[Record], verdicts: figures.Verdicts, pricer: Pricer) -> Iterator[_Measured]:
     """The user's records and the shipped ones never share a cell, even under one machine name."""
     config, shipped = pricer.config, store.shipped_ids()
-    catalogue = load_catalogue(config.catalogue)
     by_basis: dict[Basis, list[Record]] = {"own": [], "shipped": []}
     for record in records:
         by_basis["shipped" if record.id in shipped else "own"].append(record)
     for basis, its_records in by_basis.items():
         for selection in select(its_records, config):
-            figure = figures.measured_figure(selection, basis, config, catalogue)
+            figure = figures.measured_figure(selection, basis, config, pricer.catalogue)
             figure.verdict = verdicts.of(selection.timed or selection.shown.records)
             record = (selection.timed or selection.shown.records)[-1]
             yield _Measured(figure, pricer.measured(record, figure.gpu), selection)
@@ -173,13 +170,12 @@ def _published(config: Config) -> Iterator[tuple[Published, Figure]]:
 
 def _projected(measured: Sequence[_Measured], pricer: Pricer) -> Iterator[tuple[_Entry, Projection]]:
     """Only for the counts that the machine was not measured with."""
-    catalogue = load_catalogue(pricer.config.catalogue)
     known = {
         (f.basis, f.machine, f.gpu, f.case, f.scale, f.gpus) for f in (m.figure for m in measured) if f.rate
     }
     for each in measured:
         one, records = each.figure, each.selection.timed
-        for figure, working in projection.project(one, records, catalogue):
+        for figure, working in projection.project(one, records, pricer.catalogue):
             if (one.basis, one.machine, one.gpu, one.case, one.scale, figure.gpus) not in known:
                 # The machine's own price is not that of a larger one.
                 yield _Entry(figure, pricer.listed(one.gpu, figure.gpus)), working

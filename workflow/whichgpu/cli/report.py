@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from whichgpu.cli.options import DEFAULT_RESULTS, ConfigFile, Results
+from whichgpu.cli.output import warn_skipped
 from whichgpu.errors import require_extra
 
 if TYPE_CHECKING:
@@ -54,6 +55,5 @@ def _study(config: Path | None, results: Path) -> "Study":
 
     find_quarto()
     study = load_study(load_config(config), results)
-    for path, why in study.skipped.items():
-        print(f"whichgpu: left out {path}: {why}.", file=sys.stderr)
+    warn_skipped(study.skipped)
     return study

@@ -2,15 +2,13 @@
 
 import shutil
 import tempfile
-import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
 
-from whichgpu import machine_prices, store
-from whichgpu.analysis.readings import fault
+from whichgpu import archive, machine_prices
 from whichgpu.analysis.report import plots
 from whichgpu.analysis.report.markup import html_text, typst_string
 from whichgpu.analysis.report.page import Format, Part
@@ -27,11 +25,10 @@ from whichgpu.analysis.report.sections import (
     workloads,
 )
 from whichgpu.analysis.report.view import View
-from whichgpu.analysis.study import Study
+from whichgpu.analysis.study import Study, usable_records
 from whichgpu.analysis.tables import write_tables
 from whichgpu.bundled import ROOT
 from whichgpu.errors import UserError
-from whichgpu.records import HealthRecord, Record
 
 # report/index.qmd includes each of these as computed/NAME.md.
 PARTS: dict[str, Callable[[View], Part]] = {
@@ -86,21 +83,12 @@ def build_publication(study: Study, results: Path) -> Path:
 
 def _copy_records(study: Study, results: Path, folder: Path) -> None:
     """Laid out as a results folder, and again as one file, since a static server lists no folders."""
-    contents = store.load(results)
-    hidden = frozenset() if study.config.report.comparison else store.shipped_ids()
-    records: list[Record | HealthRecord] = [each for each in contents.records if not fault(each)]
-    records += contents.health
-    files = {
-        store.record_path(folder, each): store.serialise(each) for each in records if each.id not in hidden
-    }
-    for price in machine_prices.load(results).prices:
-        files[machine_prices.price_path(folder, price)] = machine_prices.serialise(price)
-    with zipfile.ZipFile(folder / "records.zip", "w") as archive:
-        for path, data in sorted(files.items()):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(data)
-            # ZipInfo has a fixed date, so the same records give the same bytes.
-            archive.writestr(zipfile.ZipInfo(path.relative_to(folder).as_posix()), data, zipfile.ZIP_DEFLATED)
+    contents = usable_records(results, study.config)
+    files = archive.as_files([*contents.records, *contents.health, *machine_prices.load(results).prices])
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+    (folder / "records.zip").write_bytes(archive.zipped(dict(sorted(files.items()))))
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Numbers and lists as a reader wants them: three significant figures, with a unit."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 MISSING = "–"
 NO_BREAK = "\u00a0"
@@ -91,17 +91,6 @@ def listing(names: Sequence[str], most: int = 4) -> str:
 def sentence(text: str) -> str:
     text = text.strip()
     return text if not text or text[-1] in ".!?…" else f"{text}."
-
-
-def between(low: float | None, high: float | None, write: Callable[[float], str]) -> str:
-    """An interval. A figure from one process has none."""
-    if low is None and high is None:
-        return MISSING
-    if low is None or not known(low):
-        return f"up to {write(high)}" if high is not None and known(high) else MISSING
-    if high is None or not known(high):
-        return f"from {write(low)}"
-    return f"{write(low)} to {write(high)}"
 
 
 def margin(value: float | None, low: float | None, high: float | None) -> str:

@@ -110,7 +110,7 @@ def peer_bandwidth(number: int, machine: str, peers: Sequence[PeerPath]) -> Pane
         f"peers-{number}",
         pd.DataFrame(path.model_dump() for path in peers),
         f"Heat map of copy bandwidth between the GPUs of {machine}: "
-        f"{words.between(min(rates.values()), max(rates.values()), words.number)} GB/s.",
+        f"{words.number(min(rates.values()))} to {words.number(max(rates.values()))} GB/s.",
         "Measured once for each pair and direction. Darker is faster.",
     )
 
